@@ -6,6 +6,7 @@ package agent
 
 import (
 	"context"
+	"crypto/tls"
 	"crypto/x509"
 	"errors"
 	"fmt"
@@ -34,7 +35,6 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/pressure"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/loop"
-	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/volume"
@@ -79,7 +79,9 @@ type Config struct {
 	Volumes *volume.Manager
 	Storage *live.Source
 
-	Serving   pki.Pair
+	// Port is where servers ask for logs, streams and metrics.
+	Port      net.Listener
+	Serving   func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	ClientCAs *x509.CertPool
 }
 
@@ -170,13 +172,9 @@ func (a *agent) run(ctx context.Context, fail context.CancelCauseFunc) error {
 		return err
 	}
 	a.running.Go(func() { a.logs.Run(ctx) })
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return fmt.Errorf("open the node's port: %w", err)
-	}
-	machine.DaemonEndpoints.KubeletEndpoint.Port = int32(listener.Addr().(*net.TCPAddr).Port)
+	machine.DaemonEndpoints.KubeletEndpoint.Port = int32(a.Port.Addr().(*net.TCPAddr).Port)
 	port := serve.Server{Node: a.Name, API: a.Client, Runtime: a.runtime, Find: a.find, Usage: a.serveUsage, Serving: a.Serving, ClientCAs: a.ClientCAs}
-	a.running.Go(func() { fail(port.Serve(ctx, listener)) })
+	a.running.Go(func() { fail(port.Serve(ctx, a.Port)) })
 	a.note(ctx, a.shortages())
 	a.running.Go(func() { a.register(ctx, machine) })
 	a.running.Go(func() { a.renewLease(ctx) })

@@ -5,7 +5,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -27,6 +26,7 @@ import (
 	"github.com/wherry-io/wherry/internal/datadir"
 	"github.com/wherry-io/wherry/internal/detach"
 	"github.com/wherry-io/wherry/internal/footprint"
+	"github.com/wherry-io/wherry/internal/member"
 	"github.com/wherry-io/wherry/internal/node"
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/store"
@@ -211,12 +211,12 @@ func prepareNode(config node.Config) (handed *cluster.Node, wait func() error) {
 	go wait() //nolint:errcheck // later calls get the same error
 	return &cluster.Node{
 		Name: config.Name, BridgeAddress: node.BridgeAddress(config),
-		Run: func(ctx context.Context, api, forNetwork, forStorage *rest.Config, serving pki.Pair, clientCAs *x509.CertPool) error {
+		Run: func(ctx context.Context, link member.Link) error {
 			prepared, err := prepare()
 			if err != nil {
 				return err
 			}
-			return prepared.Run(ctx, api, forNetwork, forStorage, serving, clientCAs)
+			return prepared.Run(ctx, link)
 		},
 	}, wait
 }

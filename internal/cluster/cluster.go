@@ -3,7 +3,7 @@ package cluster
 
 import (
 	"context"
-	"crypto/x509"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/netip"
@@ -19,9 +19,12 @@ import (
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/controllers"
 	"github.com/wherry-io/wherry/internal/decide/accounts"
+	"github.com/wherry-io/wherry/internal/decide/authz"
+	"github.com/wherry-io/wherry/internal/decide/enrol"
 	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/decide/system"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/member"
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/store"
 	"github.com/wherry-io/wherry/internal/view"
@@ -49,7 +52,7 @@ type Node struct {
 	// BridgeAddress is where the node's pods reach this machine. It need not exist yet.
 	BridgeAddress netip.Addr
 	// Run runs the node until ctx ends.
-	Run func(ctx context.Context, api, forNetwork, forStorage *rest.Config, serving pki.Pair, clientCAs *x509.CertPool) error
+	Run func(ctx context.Context, link member.Link) error
 }
 
 // Cluster is a running cluster.
@@ -202,17 +205,20 @@ func (c *Cluster) startNode() error {
 	if node == nil {
 		return nil
 	}
-	serving, err := c.config.Authority.Server(node.Name, "127.0.0.1")
+	issued, err := c.config.Authority.Server(node.Name, enrol.AgentHost(node.Name), "127.0.0.1")
 	if err != nil {
 		return err
 	}
-	api := c.server.ClientConfig(&user.DefaultInfo{Name: "system:node:" + node.Name, Groups: []string{user.NodesGroup, user.AllAuthenticated}})
-	api.UserAgent = "kubelet"
-	forNetwork := c.server.ClientConfig(&user.DefaultInfo{Name: system.NetworkUser, Groups: []string{user.AllAuthenticated}})
-	forStorage := c.server.ClientConfig(&user.DefaultInfo{Name: system.StorageUser, Groups: []string{user.AllAuthenticated}})
-	c.run(func(ctx context.Context) error {
-		return node.Run(ctx, api, forNetwork, forStorage, serving, c.config.Authority.Pool())
-	})
+	serving, err := issued.TLS()
+	if err != nil {
+		return err
+	}
+	link := member.Link{
+		API:     c.server.ClientConfig(&user.DefaultInfo{Name: authz.NodeUserPrefix + node.Name, Groups: []string{user.NodesGroup, authz.WherryNodes, user.AllAuthenticated}}),
+		Serving: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &serving, nil }, ClientCAs: c.config.Authority.Pool(),
+	}
+	link.API.UserAgent = "kubelet"
+	c.run(func(ctx context.Context) error { return node.Run(ctx, link) })
 	return nil
 }
 

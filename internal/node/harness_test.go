@@ -6,7 +6,6 @@ import (
 	"bytes"
 	"context"
 	"crypto/rand"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net/http"
@@ -33,6 +32,7 @@ import (
 	"github.com/wherry-io/wherry/internal/image/imagetest"
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/member"
 	"github.com/wherry-io/wherry/internal/network"
 	"github.com/wherry-io/wherry/internal/node"
 	"github.com/wherry-io/wherry/internal/pki"
@@ -106,9 +106,9 @@ func newMachine(t testing.TB, adjust ...func(*node.Config)) *machine {
 	started := make(chan struct{})
 	m.admin = clustertest.StartWith(t, cluster.Config{Authority: m.authority, Node: &cluster.Node{
 		Name: m.config.Name, BridgeAddress: node.BridgeAddress(m.config),
-		Run: func(ctx context.Context, api, forNetwork, forStorage *rest.Config, serving pki.Pair, clientCAs *x509.CertPool) error {
+		Run: func(ctx context.Context, link member.Link) error {
 			m.run = func(ctx context.Context, n *node.Node) error {
-				return n.Run(ctx, api, forNetwork, forStorage, serving, clientCAs)
+				return n.Run(ctx, link)
 			}
 			defer close(started)
 			return m.start()

@@ -5,7 +5,6 @@ package node
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"fmt"
 	"net"
@@ -14,7 +13,6 @@ import (
 
 	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/client-go/rest"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/wherry-io/wherry/internal/agent"
@@ -22,9 +20,9 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/provision"
 	"github.com/wherry-io/wherry/internal/decide/records"
 	"github.com/wherry-io/wherry/internal/image"
+	"github.com/wherry-io/wherry/internal/member"
 	"github.com/wherry-io/wherry/internal/mount"
 	"github.com/wherry-io/wherry/internal/network"
-	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/provisioner"
 	"github.com/wherry-io/wherry/internal/runtime"
 	"github.com/wherry-io/wherry/internal/runtime/containerd"
@@ -65,30 +63,21 @@ func Prepare(c Config) (*Node, error) {
 }
 
 // Run serves the cluster until ctx ends, and may be called once. Containers keep running afterwards.
-// api is for the node's own user, forNetwork for system.NetworkUser and forStorage for system.StorageUser.
-func (n *Node) Run(ctx context.Context, api, forNetwork, forStorage *rest.Config, serving pki.Pair, clientCAs *x509.CertPool) error {
+func (n *Node) Run(ctx context.Context, link member.Link) error {
 	c := n.config
 	policy, err := c.Settings.Pressure()
 	if err != nil {
 		return err
 	}
-	asNode, err := client.New(api)
+	asNode, err := client.New(link.API)
 	if err != nil {
 		return err
 	}
 	source := live.New(asNode)
 	defer source.Close()
-	asNetwork, err := client.New(forNetwork)
-	if err != nil {
-		return err
-	}
-	everything := live.New(asNetwork)
+	everything := live.New(asNode)
 	defer everything.Close()
-	asStorage, err := client.New(forStorage)
-	if err != nil {
-		return err
-	}
-	storage := live.New(asStorage)
+	storage := live.New(asNode)
 	defer storage.Close()
 	settings := c.volumes()
 	settings.Client, settings.Disks.Spare = asNode, policy.DiskFloor
@@ -96,6 +85,11 @@ func (n *Node) Run(ctx context.Context, api, forNetwork, forStorage *rest.Config
 	if err != nil {
 		return fmt.Errorf("prepare the node's volumes: %w", err)
 	}
+	port, err := listenForServers(network.HostAddress(), link.Exposed)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = port.Close() }() // the agent has closed it, if it got that far
 	var listener net.Listener
 	runtimeClient := c.containerd().Client
 	if n.runtime != nil {
@@ -113,10 +107,13 @@ func (n *Node) Run(ctx context.Context, api, forNetwork, forStorage *rest.Config
 	}
 	parts.Go(func() error { return volumes.Run(ctx) })
 	parts.Go(func() error {
-		provisioner.Run(ctx, provisioner.Config{NodeName: c.Name, Disks: settings.Disks, Client: asStorage, Source: storage})
+		provisioner.Run(ctx, provisioner.Config{NodeName: c.Name, Disks: settings.Disks, Client: asNode, Source: storage})
 		return nil
 	})
-	policies := serveNetwork(ctx, parts, c, asNetwork, everything)
+	policies := serveNetwork(ctx, parts, c, asNode, everything)
+	if link.Started != nil {
+		link.Started()
+	}
 	parts.Go(func() error {
 		defer agentDone()
 		return agent.Run(ctx, agent.Config{
@@ -126,7 +123,7 @@ func (n *Node) Run(ctx context.Context, api, forNetwork, forStorage *rest.Config
 			Files: c.podFiles(), SeccompDir: filepath.Join(c.dataDir(), "seccomp"),
 			Manifests: c.manifestDir(), Pressure: policy, IgnoreStorageLimits: c.Settings.IgnoreStorageLimits,
 			Volumes: volumes, Storage: storage,
-			Client: asNode, Source: source, Serving: serving, ClientCAs: clientCAs,
+			Client: asNode, Source: source, Port: port, Serving: link.Serving, ClientCAs: link.ClientCAs,
 		})
 	})
 	return parts.Wait()

@@ -25,7 +25,7 @@ import (
 type Config struct {
 	NodeName string
 	Disks    *disks.Store
-	// Client and Source act as system.StorageUser.
+	// Client and Source act as the node.
 	Client *client.Client
 	Source *live.Source
 }

@@ -20,7 +20,6 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
 	"github.com/wherry-io/wherry/internal/client"
-	"github.com/wherry-io/wherry/internal/pki"
 )
 
 // Pod is what the port needs to know of a pod on the node.
@@ -39,16 +38,12 @@ type Server struct {
 	Runtime   cri.RuntimeServiceClient
 	Find      func(namespace, name string) (Pod, bool)
 	Usage     http.HandlerFunc
-	Serving   pki.Pair
+	Serving   func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	ClientCAs *x509.CertPool
 }
 
 // Serve answers on listener until ctx ends.
 func (s Server) Serve(ctx context.Context, listener net.Listener) error {
-	certificate, err := s.Serving.TLS()
-	if err != nil {
-		return errors.Join(fmt.Errorf("the node's serving certificate: %w", err), listener.Close())
-	}
 	routes := http.NewServeMux()
 	routes.Handle("GET /containerLogs/{namespace}/{pod}/{container}", s.route(s.logs))
 	routes.Handle("GET /metrics/resource", s.Usage)
@@ -61,7 +56,7 @@ func (s Server) Serve(ctx context.Context, listener net.Listener) error {
 		Handler: s.guarded(routes), ReadHeaderTimeout: 30 * time.Second, IdleTimeout: 90 * time.Second,
 		BaseContext: func(net.Listener) context.Context { return ctx },
 		TLSConfig: &tls.Config{
-			Certificates: []tls.Certificate{certificate}, MinVersion: tls.VersionTLS12,
+			GetCertificate: s.Serving, MinVersion: tls.VersionTLS12,
 			ClientAuth: tls.VerifyClientCertIfGiven, ClientCAs: s.ClientCAs,
 		},
 		// All that it would log is handshakes that were refused, which anyone can cause.

@@ -2,14 +2,10 @@ package pods
 
 import (
 	"context"
-	"crypto/tls"
 	"fmt"
-	"net"
-	"net/http"
 	"net/url"
 	"path"
 	"slices"
-	"strconv"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,40 +13,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/request"
 
 	"github.com/wherry-io/wherry/internal/apiserver/registry"
-	"github.com/wherry-io/wherry/internal/drain"
 )
-
-// Nodes reaches node agents.
-type Nodes struct {
-	stored    *registry.Resource
-	local     string
-	transport *http.Transport
-}
-
-// NewNodes connects with secure. Only the node named local, which shares the server's machine, can be reached.
-func NewNodes(stored *registry.Resource, local string, secure *tls.Config) *Nodes {
-	return &Nodes{stored, local, &http.Transport{TLSClientConfig: secure, DisableCompression: true, DialContext: drain.Dial}}
-}
-
-func (n *Nodes) Close() { n.transport.CloseIdleConnections() }
-
-// Agent returns the host and port of a node's agent, and a transport that the agent accepts.
-func (n *Nodes) Agent(ctx context.Context, name string) (string, http.RoundTripper, error) {
-	address, err := n.address(ctx, name)
-	return address, n.transport, err
-}
-
-func (n *Nodes) address(ctx context.Context, name string) (string, error) {
-	node, err := n.stored.Read(ctx, "", name)
-	if err != nil {
-		return "", err
-	}
-	port := node.(*corev1.Node).Status.DaemonEndpoints.KubeletEndpoint.Port
-	if name != n.local || port == 0 {
-		return "", apierrors.NewServiceUnavailable(fmt.Sprintf("node %s has no agent that this server can reach", name))
-	}
-	return net.JoinHostPort("127.0.0.1", strconv.Itoa(int(port))), nil
-}
 
 // reach finds where on its node a request about a pod must go.
 type reach struct {

@@ -45,7 +45,7 @@ var rules = map[string][]rule{
 	"/pods":                          {{read, assigned(core.Pod)}, {"create delete", anyObject}},
 	"/pods/eviction":                 {{"create", anyObject}},
 	"/pods/status":                   {{"patch update", anyObject}},
-	"/secrets":                       {{read, used(core.Secret)}},
+	"/secrets":                       {{read, secretInUse}},
 	"/serviceaccounts":               {{"get", used(core.ServiceAccount)}},
 	"/serviceaccounts/token":         {{"create", used(core.ServiceAccount)}},
 	"/services":                      {{read, anyObject}},

@@ -18,6 +18,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-io/wherry/internal/decide/authz"
+	"github.com/wherry-io/wherry/internal/decide/enrol"
 	"github.com/wherry-io/wherry/internal/kinds/certificates"
 	"github.com/wherry-io/wherry/internal/kinds/coordination"
 	"github.com/wherry-io/wherry/internal/kinds/core"
@@ -57,7 +58,9 @@ func Restrict(v view.View, w Write) reason.Reason {
 			return n.requestToken(w, &asked.Spec)
 		}
 	case core.PersistentVolumeClaim.Resource().GroupResource():
-		return n.unless(w.Subresource == "status" && onlyResized(w), "can only update the capacity and the resize status of a claim")
+		return n.writeClaim(w)
+	case core.PersistentVolume.Resource().GroupResource():
+		return n.writeVolume(w)
 	case coordination.Lease.Resource().GroupResource():
 		return n.unless(w.Namespace == corev1.NamespaceNodeLease && w.Name == name, "can only access node lease with the same name as the requesting node")
 	case storage.CSINode.Resource().GroupResource():
@@ -87,8 +90,10 @@ func (n node) writeNode(w Write) reason.Reason {
 	if !exists {
 		old = &corev1.Node{Spec: corev1.NodeSpec{Taints: obj.Spec.Taints}, ObjectMeta: metav1.ObjectMeta{OwnerReferences: obj.OwnerReferences}}
 	}
-	reserved := slices.DeleteFunc(changedKeys(obj.Labels, old.Labels), mayLabelItself)
+	reserved := slices.DeleteFunc(changedKeys(obj.Labels, old.Labels), enrol.MayLabelItself)
 	return cmp.Or(
+		n.unless(exists || !authz.InGroup(w.User, authz.JoinedNodes), "was deleted, and can only join again with a token"),
+		n.unless(obj.Annotations[enrol.KeyAnnotation] == old.Annotations[enrol.KeyAnnotation], "is not allowed to modify the annotation "+enrol.KeyAnnotation),
 		n.unless(equality.Semantic.DeepEqual(obj.Spec.Taints, old.Spec.Taints), "is not allowed to modify taints"),
 		n.unless(equality.Semantic.DeepEqual(obj.OwnerReferences, old.OwnerReferences), "is not allowed to modify ownerReferences"),
 		n.unless(len(reserved) == 0, "is not allowed to modify labels: "+strings.Join(reserved, ", ")),
@@ -105,23 +110,6 @@ func changedKeys(a, b map[string]string) (keys []string) {
 	}
 	slices.Sort(keys)
 	return slices.Compact(keys)
-}
-
-// machineLabels are those of Kubernetes' own that describe a machine.
-var machineLabels = []string{
-	corev1.LabelHostname, corev1.LabelOSStable, corev1.LabelArchStable, "beta.kubernetes.io/os", "beta.kubernetes.io/arch",
-	corev1.LabelInstanceType, corev1.LabelTopologyZone, corev1.LabelTopologyRegion,
-	corev1.LabelFailureDomainBetaZone, corev1.LabelFailureDomainBetaRegion,
-}
-
-// mayLabelItself is false of the labels by which administrators steer pods to nodes that they trust.
-func mayLabelItself(label string) bool {
-	domain, _, prefixed := strings.Cut(label, "/")
-	under := func(parent string) bool { return prefixed && strings.HasSuffix("."+domain, "."+parent) }
-	if under("kubernetes.io") || under("k8s.io") {
-		return slices.Contains(machineLabels, label) || under(corev1.LabelNamespaceSuffixKubelet) || under(corev1.LabelNamespaceSuffixNode)
-	}
-	return true
 }
 
 func (n node) writePod(w Write) reason.Reason {

@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/intstr"
 
+	"github.com/wherry-io/wherry/internal/decide/authz"
 	"github.com/wherry-io/wherry/internal/decide/netpolicy"
 	"github.com/wherry-io/wherry/internal/decide/records"
 	"github.com/wherry-io/wherry/internal/decide/routes"
@@ -19,8 +20,9 @@ import (
 	"github.com/wherry-io/wherry/internal/view"
 )
 
-// NetworkUser is who a node's proxy, name server, policies and router act as. They see more than a node itself may.
-const NetworkUser = "wherry:network"
+// networkRole is what a node's proxy, name server, policies and router see of the whole cluster.
+// It has no Secrets: package nodeaccess grants those one by one.
+const networkRole = "wherry:node-network"
 
 const dnsName = "kube-dns"
 
@@ -57,14 +59,14 @@ func networkObjects(config Config) []wanted {
 			ObjectMeta: metav1.ObjectMeta{Name: routes.Class, Annotations: map[string]string{networkingv1.AnnotationIsDefaultIngressClass: "true"}},
 			Spec:       networkingv1.IngressClassSpec{Controller: routes.Controller},
 		}, nil),
-		want(rbac.ClusterRole, role(NetworkUser,
-			allow(read, "", "namespaces pods secrets services"),
+		want(rbac.ClusterRole, role(networkRole,
+			allow(read, "", "namespaces nodes pods services"),
 			allow(read, discoveryv1.GroupName, "endpointslices"),
 			allow(read, networkingv1.GroupName, "ingressclasses ingresses networkpolicies"),
 			allow("update", networkingv1.GroupName, "ingresses/status"),
 			allow("create patch update", "", "events"),
 		), addMissingRules),
-		want(rbac.ClusterRoleBinding, binding(NetworkUser, person(NetworkUser)), addMissingSubjects),
+		want(rbac.ClusterRoleBinding, binding(networkRole, group(authz.WherryNodes)), addMissingSubjects),
 	}
 }
 

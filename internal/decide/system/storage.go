@@ -6,6 +6,7 @@ import (
 	storagev1 "k8s.io/api/storage/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/wherry-io/wherry/internal/decide/authz"
 	"github.com/wherry-io/wherry/internal/decide/provision"
 	"github.com/wherry-io/wherry/internal/kinds/rbac"
 	"github.com/wherry-io/wherry/internal/kinds/storage"
@@ -13,8 +14,8 @@ import (
 	"github.com/wherry-io/wherry/internal/view"
 )
 
-// StorageUser is who a node follows claims and provisions volumes as.
-const StorageUser = "wherry:storage"
+// storageRole lets a node follow claims and provision volumes. Package nodeaccess keeps its writes to its own.
+const storageRole = "wherry:node-storage"
 
 // storageObjects are those of a cluster that has a node.
 func storageObjects(config Config) []wanted {
@@ -25,8 +26,8 @@ func storageObjects(config Config) []wanted {
 	reads := append(provision.Reads(), storage.CSIDriver.Read(nil), storage.VolumeAttachment.Read(nil))
 	return []wanted{
 		class,
-		want(rbac.ClusterRole, role(StorageUser, rulesFor(plan.Planner{Reads: reads, Writes: provision.Writes()})...), addMissingRules),
-		want(rbac.ClusterRoleBinding, binding(StorageUser, person(StorageUser)), addMissingSubjects),
+		want(rbac.ClusterRole, role(storageRole, rulesFor(plan.Planner{Reads: reads, Writes: provision.Writes()})...), addMissingRules),
+		want(rbac.ClusterRoleBinding, binding(storageRole, group(authz.WherryNodes)), addMissingSubjects),
 	}
 }
 
