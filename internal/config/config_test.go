@@ -28,8 +28,8 @@ func TestFilesAsPeopleSaveThem(t *testing.T) {
 
 func TestMistakesAreNamed(t *testing.T) {
 	for text, want := range map[string]string{
-		"version: 1\napiServer:\n  auditlog: x\n":                      `wherry.yaml: line 3: there is no setting "auditlog" here`,
-		"version: 1\nscheduler: fast\n":                                "line 2: found !!str `fast` where settings belong",
+		"version: 1\napiServer:\n  auditlog: x\n":                      `wherry.yaml:3: there is no setting "auditlog" here: did you mean "auditLog"?`,
+		"version: 1\nscheduler: fast\n":                                "wherry.yaml:2: found !!str `fast` where settings belong",
 		"version: 1\nnode: {reserved: 1Gi}":                            "where names with values belong",
 		"version: 1\nnode: {reserved: {memory: 1GB}}":                  `node.reserved has "1GB" for memory`,
 		"version: 1\nnode: {evictBelow: {memory: 1Gi}}":                `node.evictBelow has "memory", and takes memory.available`,
