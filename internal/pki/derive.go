@@ -34,7 +34,7 @@ func (a *Authority) Derive(name string) (*Authority, error) {
 		return nil, err
 	}
 	certificate, err := x509.ParseCertificate(der)
-	return &Authority{Certificate: certificate, key: key}, err
+	return &Authority{Certificate: certificate, key: key, lifetime: a.lifetime}, err
 }
 
 func (a *Authority) deriveKey(purpose string) (*ecdsa.PrivateKey, error) {

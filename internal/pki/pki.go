@@ -3,6 +3,7 @@
 package pki
 
 import (
+	"cmp"
 	"crypto/ecdsa"
 	"crypto/elliptic"
 	"crypto/rand"
@@ -13,15 +14,20 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"math/big"
 	"net"
 	"os"
+	"slices"
 	"time"
 
 	"github.com/wherry-io/wherry/internal/atomicfile"
 )
 
 const (
-	authorityLife = 20 * 365 * 24 * time.Hour
+	year          = 365 * 24 * time.Hour
+	authorityLife = 20 * year
+	// extendWithin is how near its end an authority is extended: long enough for copies of it to be replaced.
+	extendWithin = 5 * year
 	// skew lets a machine whose clock is behind accept a new certificate.
 	skew = 24 * time.Hour
 )
@@ -37,7 +43,22 @@ func (p Pair) TLS() (tls.Certificate, error) { return tls.X509KeyPair(p.Cert, p.
 type Authority struct {
 	Certificate *x509.Certificate
 	key         *ecdsa.PrivateKey
+	lifetime    time.Duration
 }
+
+// The dates of an authority do not trust the clock, which may be wrong at a first start.
+var (
+	earliest = time.Unix(0, 0)
+	written  = time.Date(2026, time.January, 1, 0, 0, 0, 0, time.UTC)
+)
+
+// WithLifetime returns the same authority, issuing certificates that last this long. Zero is a year.
+func (a *Authority) WithLifetime(lifetime time.Duration) *Authority {
+	return &Authority{Certificate: a.Certificate, key: a.key, lifetime: lifetime}
+}
+
+// Lifetime is how long the certificates of Client and Server last.
+func (a *Authority) Lifetime() time.Duration { return cmp.Or(a.lifetime, year) }
 
 // NewAuthority makes an authority that exists only in memory.
 func NewAuthority() (*Authority, error) {
@@ -47,7 +68,7 @@ func NewAuthority() (*Authority, error) {
 	}
 	template := &x509.Certificate{
 		Subject: pkix.Name{CommonName: "wherry-ca"}, IsCA: true, BasicConstraintsValid: true,
-		NotBefore: time.Now().Add(-skew), NotAfter: time.Now().Add(authorityLife),
+		NotBefore: earliest, NotAfter: slices.MaxFunc([]time.Time{time.Now(), written}, time.Time.Compare).Add(authorityLife),
 		KeyUsage: x509.KeyUsageCertSign | x509.KeyUsageDigitalSignature,
 	}
 	der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
@@ -58,21 +79,52 @@ func NewAuthority() (*Authority, error) {
 	return &Authority{Certificate: certificate, key: key}, err
 }
 
-// OpenAuthority reads the authority in file, and makes it first if there is no such file.
+// OpenAuthority reads the authority in file, and makes it first if there is no such file. One that is
+// near its end, or not valid by this clock, is extended.
 // Certificate and key share the file, so that a crash cannot leave one without the other.
 func OpenAuthority(file string) (*Authority, error) {
-	authority, err := ReadAuthority(file)
-	if !errors.Is(err, fs.ErrNotExist) {
-		return authority, err
+	stored, err := ReadAuthority(file)
+	var authority *Authority
+	if errors.Is(err, fs.ErrNotExist) {
+		authority, err = NewAuthority()
+	} else if err == nil {
+		authority, err = stored.extended(time.Now())
 	}
-	if authority, err = NewAuthority(); err != nil {
-		return nil, err
+	if err != nil || authority == stored {
+		return authority, err
 	}
 	key, err := encodeKey(authority.key)
 	if err != nil {
 		return nil, err
 	}
 	return authority, atomicfile.Write(file, append(authority.PEM(), key...), 0o600)
+}
+
+// NearsEnd reports whether the next OpenAuthority will extend the authority.
+func (a *Authority) NearsEnd(now time.Time) bool {
+	return now.Add(extendWithin).After(a.Certificate.NotAfter)
+}
+
+// extended signs the same name and key for a longer time, so the old certificate and the new vouch for
+// the same leaves. Servers that share an authority get the same bytes.
+func (a *Authority) extended(now time.Time) (*Authority, error) {
+	if !a.NearsEnd(now) && !now.Before(a.Certificate.NotBefore) {
+		return a, nil
+	}
+	template := *a.Certificate
+	template.NotBefore = earliest
+	for now.Add(extendWithin).After(template.NotAfter) {
+		template.NotAfter = template.NotAfter.Add(authorityLife)
+	}
+	// Some clients refuse two certificates with one issuer and serial number.
+	template.SerialNumber = big.NewInt(template.NotAfter.Unix())
+	// With no source of randomness, the signature is that of RFC 6979.
+	der, err := x509.CreateCertificate(nil, &template, &template, a.key.Public(), a.key)
+	if err != nil {
+		return nil, err
+	}
+	certificate, err := x509.ParseCertificate(der)
+	return &Authority{Certificate: certificate, key: a.key}, err
 }
 
 func ReadAuthority(file string) (*Authority, error) {
@@ -121,13 +173,13 @@ func (a *Authority) Server(name string, hosts ...string) (Pair, error) {
 	return a.issue(template)
 }
 
-// issue makes a certificate that lasts as long as the authority: nothing renews it while a cluster runs.
 func (a *Authority) issue(template *x509.Certificate) (Pair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return Pair{}, err
 	}
-	template.NotBefore, template.NotAfter = time.Now().Add(-skew), a.Certificate.NotAfter
+	now := time.Now()
+	template.NotBefore, template.NotAfter = now.Add(-min(skew, a.Lifetime()/10)), now.Add(a.Lifetime())
 	template.KeyUsage, template.BasicConstraintsValid = x509.KeyUsageDigitalSignature, true
 	template.PublicKey = key.Public()
 	certificate, err := a.Sign(template)
