@@ -6,6 +6,7 @@ LINT := bin/golangci-lint-$(LINT_VERSION)
 CRICTL_VERSION := v1.37.0
 CRICTL_DIR := $(CURDIR)/bin/cri-tools-$(CRICTL_VERSION)
 CSI_DIR := $(CURDIR)/bin/csi
+OC_DIR := $(CURDIR)/bin/openshift-cli
 
 .PHONY: build portable demo test differential lint clean
 
@@ -25,15 +26,18 @@ demo: build
 	@scripts/install-packages demo
 	@demo/run bin/wherry
 
-test: $(CRICTL_DIR)/crictl $(CSI_DIR)
+test: $(CRICTL_DIR)/crictl $(CSI_DIR) $(OC_DIR)/oc
 	@scripts/install-packages build test
-	@PATH="$(CRICTL_DIR):$(CSI_DIR):$$PATH" scripts/test -ldflags=-s ./...
+	@PATH="$(CRICTL_DIR):$(CSI_DIR):$(OC_DIR):$$PATH" scripts/test -ldflags=-s ./...
 
 $(CRICTL_DIR)/crictl:
 	GOBIN=$(CRICTL_DIR) go install -ldflags=-s sigs.k8s.io/cri-tools/cmd/crictl@$(CRICTL_VERSION)
 
 $(CSI_DIR): scripts/install-csi-drivers
 	scripts/install-csi-drivers $@.new && rm -rf $@ && mv $@.new $@
+
+$(OC_DIR)/oc:
+	scripts/install-oc $(OC_DIR)
 
 # Compares wherry's answers with those of the cluster that REFERENCE names. See docs/testing.md.
 SEED ?= 1

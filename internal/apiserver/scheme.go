@@ -2,6 +2,7 @@ package apiserver
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
@@ -18,6 +19,7 @@ import (
 	"github.com/wherry-io/wherry/internal/apiserver/pods"
 	"github.com/wherry-io/wherry/internal/apiserver/reviews"
 	"github.com/wherry-io/wherry/internal/kinds"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -45,6 +47,7 @@ func servedScheme() *runtime.Scheme {
 	scheme := kinds.NewScheme()
 	scheme.AddKnownTypes(autoscalingv1.SchemeGroupVersion, &autoscalingv1.Scale{})
 	addAliasTypes(scheme)
+	openshift.AddToScheme(scheme, "v1")
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.ComponentStatus{}, &corev1.ComponentStatusList{})
 	utilruntime.Must(pods.AddToScheme(scheme))
 	reviews.AddToScheme(scheme, func(group string) schema.GroupVersion { return schema.GroupVersion{Group: group, Version: "v1"} })
@@ -63,7 +66,8 @@ func workingScheme() *runtime.Scheme {
 	scheme.AddKnownTypes(internal(corev1.GroupName), &corev1.Binding{}, &corev1.ComponentStatus{}, &corev1.ComponentStatusList{})
 	reviews.AddToScheme(scheme, internal)
 	scheme.AddKnownTypes(internal(policyv1.GroupName), &policyv1.Eviction{})
-	for _, k := range kinds.All {
+	openshift.AddToScheme(scheme, runtime.APIVersionInternal)
+	for _, k := range slices.Concat(kinds.All, openshift.Computed) {
 		resource := k.Resource()
 		scheme.AddKnownTypes(internal(resource.Kind.Group), k.New(), k.NewList())
 		scheme.AddTypeDefaultingFunc(k.New(), func(obj any) { k.Default(obj.(view.Object)) })

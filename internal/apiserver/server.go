@@ -156,6 +156,7 @@ func (s *Server) build(ctx context.Context) error {
 		return err
 	}
 	s.serveIdentity(served)
+	s.serveOpenShift(served)
 	s.buildAdmission(config.Authorization.Authorizer)
 	config.AdmissionControl = s.admission.Chain
 	s.extend(config, served.order)

@@ -22,6 +22,7 @@ import (
 
 	"github.com/wherry-io/wherry/internal/kinds"
 	"github.com/wherry-io/wherry/internal/kinds/apiextensions"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/view"
 )
@@ -31,6 +32,7 @@ var Definitions = apiextensions.Definition.Resource()
 
 var scheme = sync.OnceValue(func() *runtime.Scheme {
 	s := kinds.NewScheme()
+	openshift.AddToScheme(s, "v1")
 	s.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.Binding{})
 	s.AddKnownTypes(autoscalingv1.SchemeGroupVersion, &autoscalingv1.Scale{})
 	utilruntime.Must(authenticationv1.AddToScheme(s))

@@ -8,6 +8,7 @@ import (
 
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
+	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/client"
 	"github.com/wherry-io/wherry/internal/config"
@@ -54,7 +55,15 @@ func Run(ctx context.Context, config Config, started func()) error {
 	if err != nil {
 		return err
 	}
-	config.System.Planners = planners
+	var onDemand []plan.Planner
+	for _, planner := range planners {
+		if planner.OnDemand {
+			onDemand = append(onDemand, planner)
+			loop.Follow(planner, config.Source)
+		} else {
+			config.System.Planners = append(config.System.Planners, planner)
+		}
+	}
 	objects := system.New(config.System)
 
 	admin, err := client.New(config.Admin)
@@ -96,6 +105,13 @@ func Run(ctx context.Context, config Config, started func()) error {
 	present := config.Source.Until(ctx, objects.Present) == nil
 	for _, l := range loops {
 		running.Go(func() { l.Run(ctx) })
+	}
+	for _, planner := range onDemand {
+		running.Go(func() {
+			if err := runOnDemand(ctx, config, planner, admin); err != nil {
+				klog.ErrorS(err, "Could not start a controller", "name", planner.Name)
+			}
+		})
 	}
 	if role := rootCauseRole(); present && clients[role.Name] != nil {
 		running.Go(func() { tellRootCauses(ctx, config.Source, config.As(system.Identity(role)), clients[role.Name]) })

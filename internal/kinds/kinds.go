@@ -22,6 +22,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/flowcontrol"
 	"github.com/wherry-io/wherry/internal/kinds/networking"
 	"github.com/wherry-io/wherry/internal/kinds/node"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/kinds/policy"
 	"github.com/wherry-io/wherry/internal/kinds/rbac"
 	"github.com/wherry-io/wherry/internal/kinds/resource"
@@ -32,7 +33,7 @@ import (
 )
 
 // All holds every declared kind.
-var All = []kind.Kind{
+var All = append([]kind.Kind{
 	core.Namespace, core.Node, core.Pod, core.Service, core.Endpoints, core.ConfigMap, core.Secret, core.ServiceAccount, core.Event,
 	core.PersistentVolume, core.PersistentVolumeClaim, core.PodTemplate,
 	core.ReplicationController, core.LimitRange, core.ResourceQuota,
@@ -57,7 +58,7 @@ var All = []kind.Kind{
 	discovery.EndpointSlice,
 	coordination.Lease,
 	rbac.Role, rbac.RoleBinding, rbac.ClusterRole, rbac.ClusterRoleBinding,
-}
+}, openshift.Stored...)
 
 // Aliases holds the other versions and groups in which some of those kinds are served.
 var Aliases = []kind.Alias{autoscaling.HorizontalPodAutoscalerV1, events.Event}

@@ -43,11 +43,7 @@ type Loop struct {
 // New returns a loop that reads from source and writes through c. It has source follow the kinds
 // that the planner names; one that reads plan.AnyResource, or only metadata, needs Source.FollowEverything called as well.
 func New(planner plan.Planner, source *live.Source, c *client.Client) *Loop {
-	for _, read := range planner.Reads {
-		if read.Resource != plan.AnyResource && !read.MetadataOnly {
-			source.Follow(read.Resource)
-		}
-	}
+	Follow(planner, source)
 	retries := workqueue.NewTypedItemExponentialFailureRateLimiter[view.Key](firstRetry, slowestRetry)
 	return &Loop{
 		Workers: defaultWorkers, planner: planner, source: source, client: c,
@@ -55,7 +51,17 @@ func New(planner plan.Planner, source *live.Source, c *client.Client) *Loop {
 	}
 }
 
-func named(planner plan.Planner) []view.Resource {
+// Follow has source follow the kinds that a planner needs whole.
+func Follow(planner plan.Planner, source *live.Source) {
+	for _, read := range planner.Reads {
+		if read.Resource != plan.AnyResource && !read.MetadataOnly {
+			source.Follow(read.Resource)
+		}
+	}
+}
+
+// Named lists the kinds that a planner reads by name.
+func Named(planner plan.Planner) []view.Resource {
 	var resources []view.Resource
 	for _, read := range planner.Reads {
 		if read.Resource != plan.AnyResource {
@@ -75,7 +81,7 @@ func (l *Loop) Wake(keys ...view.Key) {
 // Run plans until ctx ends.
 func (l *Loop) Run(ctx context.Context) {
 	defer l.queue.ShutDown()
-	if l.source.Sync(ctx, named(l.planner)...) != nil {
+	if l.source.Sync(ctx, Named(l.planner)...) != nil {
 		return
 	}
 	ctx = klog.NewContext(ctx, klog.FromContext(ctx).WithName(l.planner.Name))

@@ -13,6 +13,8 @@ import (
 type Planner struct {
 	// Name is the source of its events and names its account, as in "deployment-controller".
 	Name string
+	// OnDemand puts off its role and its loop until a change first wakes it. It is for what most clusters never use.
+	OnDemand bool
 	// Reads lists every kind that Plan looks at, and which keys a change to one may affect.
 	Reads []Read
 	// Asks lists what Plan gets with view.Ask, since it cannot be watched.

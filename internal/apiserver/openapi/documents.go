@@ -18,6 +18,7 @@ import (
 	"k8s.io/kube-openapi/pkg/spec3"
 	"k8s.io/kube-openapi/pkg/validation/spec"
 
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/version"
 )
 
@@ -76,7 +77,8 @@ func (c content) fingerprint() string {
 func (m *Models) documentV3(c content) ([]byte, error) {
 	var parts []*spec3.OpenAPI
 	if len(c.services) > 0 {
-		builtIn, err := builder3.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(c.services), m.V3Config())
+		group, _, _ := strings.Cut(strings.TrimPrefix(c.services[0].RootPath(), "/apis/"), "/")
+		builtIn, err := builder3.BuildOpenAPISpecFromRoutes(restfuladapter.AdaptWebServices(c.services), m.v3Config(openshift.IsGroup(group)))
 		if err != nil {
 			return nil, err
 		}

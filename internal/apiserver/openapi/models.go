@@ -5,9 +5,11 @@ package openapi
 import (
 	"fmt"
 	"maps"
+	"strings"
 	"sync"
 	"weak"
 
+	"github.com/emicklei/go-restful/v3"
 	apiextensionsopenapi "k8s.io/apiextensions-apiserver/pkg/generated/openapi"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -22,6 +24,8 @@ import (
 	"sigs.k8s.io/structured-merge-diff/v6/typed"
 
 	"github.com/wherry-io/wherry/internal/apiserver/openapi/definitions"
+	openshiftdefinitions "github.com/wherry-io/wherry/internal/apiserver/openapi/definitions/openshift"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/version"
 )
 
@@ -33,8 +37,10 @@ type Models struct {
 	converters sync.Map // schema.GroupVersionKind to func() (managedfields.TypeConverter, error)
 
 	mu sync.Mutex
-	// v3 holds every definition. That is megabytes, needed in bursts, so the collector may take it back.
+	// v3 holds every definition of Kubernetes. That is megabytes, needed in bursts, so the collector may take it back.
 	v3 weak.Pointer[common.OpenAPIV3Config]
+	// wideV3 holds OpenShift's definitions too, which a start has no use for.
+	wideV3 weak.Pointer[common.OpenAPIV3Config]
 }
 
 // NewModels takes a scheme that has only served versions.
@@ -42,22 +48,54 @@ func NewModels(scheme *runtime.Scheme) *Models {
 	return &Models{scheme: scheme, namer: sync.OnceValue(func() *apiopenapi.DefinitionNamer { return apiopenapi.NewDefinitionNamer(scheme) })}
 }
 
-func allDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
+func kubernetesDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
 	all := apiextensionsopenapi.GetOpenAPIDefinitions(ref)
 	maps.Copy(all, definitions.GetOpenAPIDefinitions(ref))
 	return all
 }
 
-// V3Config is the configuration of the OpenAPI v3 builder. Callers share it, and must not change it.
-func (m *Models) V3Config() *common.OpenAPIV3Config {
+func allDefinitions(ref common.ReferenceCallback) map[string]common.OpenAPIDefinition {
+	all := kubernetesDefinitions(ref)
+	for name, definition := range openshiftdefinitions.GetOpenAPIDefinitions(func(name string) spec.Ref { return ref(modelName(name)) }) {
+		for i, needed := range definition.Dependencies {
+			if strings.HasPrefix(needed, "k8s.io/") {
+				definition.Dependencies[i] = modelName(needed)
+			}
+		}
+		all[name] = definition
+	}
+	return all
+}
+
+// modelName gives a type that goes by its Go path, as OpenShift's do, the dotted name that clients see.
+func modelName(name string) string {
+	if strings.Contains(name, "/") {
+		return util.ToRESTFriendlyName(name)
+	}
+	return name
+}
+
+func (m *Models) definitionName(name string) (string, spec.Extensions) {
+	return m.namer().GetDefinitionName(modelName(name))
+}
+
+// V3Config is the configuration of the OpenAPI v3 builder, for Kubernetes' kinds. Callers share it, and must not change it.
+func (m *Models) V3Config() *common.OpenAPIV3Config { return m.v3Config(false) }
+
+func (m *Models) v3Config(withOpenShift bool) *common.OpenAPIV3Config {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	config := m.v3.Value()
+	kept, define := &m.v3, kubernetesDefinitions
+	if withOpenShift {
+		kept, define = &m.wideV3, allDefinitions
+	}
+	config := kept.Value()
 	if config == nil {
-		config = server.DefaultOpenAPIV3Config(allDefinitions, m.namer())
+		config = server.DefaultOpenAPIV3Config(define, m.namer())
+		config.GetDefinitionName = m.definitionName
 		config.Info.Title, config.Info.Version = "Kubernetes", version.Kubernetes
 		makeShareable(config)
-		m.v3 = weak.Make(config)
+		*kept = weak.Make(config)
 	}
 	return config
 }
@@ -83,12 +121,22 @@ func makeShareable(config *common.OpenAPIV3Config) {
 	}
 	// Each builder would fill this in.
 	config.GetOperationIDAndTagsFromRoute = func(route common.Route) (string, []string, error) {
-		return apiopenapi.GetOperationIDAndTags(route.(*restfuladapter.RouteAdapter).Route)
+		return operationID(route.(*restfuladapter.RouteAdapter).Route)
 	}
+}
+
+// operationID keeps apart two resources that take the same kind, which the library would give one name.
+func operationID(route *restful.Route) (id string, tags []string, err error) {
+	id, tags, err = apiopenapi.GetOperationIDAndTags(route)
+	if strings.HasSuffix(route.Path, "/processedtemplates") {
+		id += "Processed"
+	}
+	return id, tags, err
 }
 
 func (m *Models) v2Config() *common.Config {
 	config := server.DefaultOpenAPIConfig(allDefinitions, m.namer())
+	config.GetDefinitionName, config.GetOperationIDAndTags = m.definitionName, operationID
 	config.Info.Title, config.Info.Version = "Kubernetes", version.Kubernetes
 	return config
 }
@@ -127,7 +175,7 @@ func (m *Models) converter(kind schema.GroupVersionKind) (managedfields.TypeConv
 	if err != nil {
 		return nil, err
 	}
-	schemas, err := builder3.BuildOpenAPIDefinitionsForResources(m.V3Config(), util.GetCanonicalTypeName(example))
+	schemas, err := builder3.BuildOpenAPIDefinitionsForResources(m.v3Config(openshift.IsGroup(kind.Group)), util.GetCanonicalTypeName(example))
 	if err != nil {
 		return nil, err
 	}

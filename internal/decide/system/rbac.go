@@ -33,7 +33,7 @@ func Identity(planner plan.Planner) user.Info {
 }
 
 func accessObjects(planners []plan.Planner) []wanted {
-	roles := slices.Concat(userRoles(), componentRoles(), certificateRoles())
+	roles := slices.Concat(withOpenShift(userRoles()), componentRoles(), certificateRoles())
 	bindings := []*rbacv1.ClusterRoleBinding{
 		binding("cluster-admin", group(user.SystemPrivilegedGroup)),
 		binding("system:basic-user", group(user.AllAuthenticated)),
@@ -49,9 +49,8 @@ func accessObjects(planners []plan.Planner) []wanted {
 		binding("system:node-proxier", person(user.KubeProxy)),
 	}
 	for _, planner := range planners {
-		own := role("system:controller:"+planner.Name, rulesFor(planner)...)
-		roles = append(roles, own)
-		bindings = append(bindings, binding(own.Name, rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: planner.Name}))
+		own, bound := accessOf(planner)
+		roles, bindings = append(roles, own), append(bindings, bound)
 	}
 	slices.SortFunc(roles, func(a, b *rbacv1.ClusterRole) int { return strings.Compare(a.Name, b.Name) })
 	var all []wanted
@@ -66,6 +65,17 @@ func accessObjects(planners []plan.Planner) []wanted {
 		all = append(all, want(rbac.ClusterRoleBinding, b, addMissingSubjects))
 	}
 	return append(all, extensionObjects()...)
+}
+
+func accessOf(planner plan.Planner) (*rbacv1.ClusterRole, *rbacv1.ClusterRoleBinding) {
+	own := role("system:controller:"+planner.Name, rulesFor(planner)...)
+	return own, binding(own.Name, rbacv1.Subject{Kind: rbacv1.ServiceAccountKind, Namespace: metav1.NamespaceSystem, Name: planner.Name})
+}
+
+// AccessOf is the role and the binding of a planner that starts later than the cluster.
+func AccessOf(planner plan.Planner) *Objects {
+	own, bound := accessOf(planner)
+	return objectsOf([]wanted{want(rbac.ClusterRole, own, addMissingRules), want(rbac.ClusterRoleBinding, bound, addMissingSubjects)})
 }
 
 // DefaultAccess returns the roles and bindings that every cluster starts with, but for those of its controllers.
