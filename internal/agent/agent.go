@@ -31,6 +31,7 @@ import (
 	"github.com/wherry-io/wherry/internal/agent/rotate"
 	"github.com/wherry-io/wherry/internal/agent/serve"
 	"github.com/wherry-io/wherry/internal/client"
+	"github.com/wherry-io/wherry/internal/decide/mesh"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/decide/pressure"
 	"github.com/wherry-io/wherry/internal/kinds/core"
@@ -52,7 +53,9 @@ const (
 type Config struct {
 	Name    string
 	Address netip.Addr
-	PodCIDR netip.Prefix
+	Mesh    mesh.Self
+	// LeaseSeconds is how long a sign of life lasts, or 0 for the usual time.
+	LeaseSeconds int32
 	// DNS is the address of the cluster's name server.
 	DNS netip.Addr
 	// Fence returns once a pod's network policies are in force at its address.

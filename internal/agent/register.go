@@ -3,6 +3,7 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -14,6 +15,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/kinds/coordination"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/loop"
@@ -21,10 +23,14 @@ import (
 	"github.com/wherry-io/wherry/internal/view"
 )
 
-const (
-	leaseRenewal  = 10 * time.Second
-	leaseDuration = 40 // seconds
-)
+// renewalsPerLease lets a few renewals fail before the node counts as lost.
+const renewalsPerLease = 4
+
+func (a *agent) leaseSeconds() int32 { return cmp.Or(a.LeaseSeconds, nodelife.LeaseSeconds) }
+
+func (a *agent) leaseRenewal() time.Duration {
+	return time.Duration(a.leaseSeconds()) * time.Second / renewalsPerLease
+}
 
 // register keeps the Node object true: it is written at the start, and again only if the pressure
 // or the volumes change, or another writer deletes it or changes what the agent reports.
@@ -71,9 +77,7 @@ func (a *agent) registration(stored *corev1.Node, machine corev1.NodeStatus, now
 	for key, value := range a.Volumes.Abilities() {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
 	}
-	if node.Spec.PodCIDR == "" {
-		node.Spec.PodCIDR, node.Spec.PodCIDRs = a.PodCIDR.String(), []string{a.PodCIDR.String()}
-	}
+	a.Mesh.Describe(node, a.Address)
 
 	status := &node.Status
 	// Extended resources that somebody has added to the capacity stay, and become allocatable.
@@ -84,7 +88,10 @@ func (a *agent) registration(stored *corev1.Node, machine corev1.NodeStatus, now
 	maps.Copy(status.Allocatable, machine.Allocatable)
 	status.VolumesInUse = a.Volumes.InUse()
 	status.NodeInfo, status.DaemonEndpoints = machine.NodeInfo, machine.DaemonEndpoints
-	status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: a.Address.String()}, {Type: corev1.NodeHostName, Address: a.Name}}
+	// The addresses are a cloud controller's to keep. Until it has come, its own pod needs one.
+	if !a.Mesh.Cloud || len(status.Addresses) == 0 {
+		status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: a.Address.String()}, {Type: corev1.NodeHostName, Address: a.Name}}
+	}
 	ready := corev1.NodeCondition{
 		Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "kubelet is posting ready status",
 		LastHeartbeatTime: metav1.NewTime(now), LastTransitionTime: metav1.NewTime(now),
@@ -121,10 +128,10 @@ func (a *agent) renewLease(ctx context.Context) {
 	for a.Source.Until(ctx, registered) == nil {
 		a.guard.tick()
 		a.Volumes.Survey()
-		wait := leaseRenewal
+		wait := a.leaseRenewal()
 		var err error
 		if lease, err = a.renew(ctx, lease); err != nil {
-			wait = failures.after(ctx, err, "renew the node's lease")
+			wait = min(wait, failures.after(ctx, err, "renew the node's lease"))
 		} else {
 			failures = retry{}
 		}
@@ -136,7 +143,7 @@ func (a *agent) renewLease(ctx context.Context) {
 
 // renew writes the lease, which it reads first if last is nil. It returns nil with an error.
 func (a *agent) renew(ctx context.Context, last *coordinationv1.Lease) (*coordinationv1.Lease, error) {
-	ctx, cancel := context.WithTimeout(ctx, leaseRenewal)
+	ctx, cancel := context.WithTimeout(ctx, a.leaseRenewal())
 	defer cancel()
 	write := coordination.Lease.Update
 	if last == nil {
@@ -151,7 +158,7 @@ func (a *agent) renew(ctx context.Context, last *coordinationv1.Lease) (*coordin
 	if node, _ := core.Node.Get(a.Source, "", a.Name); node != nil {
 		last.OwnerReferences = []metav1.OwnerReference{{APIVersion: "v1", Kind: "Node", Name: node.Name, UID: node.UID}}
 	}
-	last.Spec.HolderIdentity, last.Spec.LeaseDurationSeconds, last.Spec.RenewTime = &a.Name, new(int32(leaseDuration)), new(metav1.NowMicro())
+	last.Spec.HolderIdentity, last.Spec.LeaseDurationSeconds, last.Spec.RenewTime = &a.Name, new(a.leaseSeconds()), new(metav1.NowMicro())
 	written, err := a.Client.Write(ctx, write(last))
 	lease, _ := written.(*coordinationv1.Lease)
 	return lease, err

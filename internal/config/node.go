@@ -12,6 +12,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/resource"
 
+	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/decide/pressure"
 )
@@ -22,6 +23,9 @@ type Node struct {
 	Name     string `yaml:"name" doc:"The name of the Node, kept from the first start. The default is the host's name." example:"worker-1"`
 	Address  string `yaml:"address" doc:"The IPv4 address that the Node shows. The default is that of the default route, and follows it." example:"192.0.2.10"`
 	Runtime  string `yaml:"runtime" doc:"built-in, or the socket of a containerd to run the pods. It is kept until another is named." example:"/run/containerd/containerd.sock"`
+
+	CloudProvider string `yaml:"cloudProvider" doc:"external leaves the Node's addresses and zone, and load balancers, to a cloud controller; none does not. It is kept until the other is named." example:"external"`
+	LeaseSeconds  int32  `yaml:"leaseSeconds" doc:"How long a sign of life lasts. A node that is silent for a quarter longer counts as lost." default:"40"`
 
 	Labels map[string]string `yaml:"labels" live:"yes" doc:"Labels of the Node." example:"{topology.kubernetes.io/zone: a}"`
 	Taints []string          `yaml:"taints" live:"yes" doc:"Taints of the Node, each KEY[=VALUE]:EFFECT." example:"['dedicated=db:NoSchedule']"`
@@ -47,6 +51,8 @@ type Node struct {
 const (
 	// BuiltInRuntime is the name of the runtime that is part of wherry.
 	BuiltInRuntime = "built-in"
+	// ExternalCloud and NoCloud are the values of CloudProvider.
+	ExternalCloud, NoCloud = "external", "none"
 	// mostPods fit in the addresses of one /24.
 	mostPods = 250
 )
@@ -84,8 +90,16 @@ func (n Node) Check() error {
 	return errors.Join(problems...)
 }
 
+// CheckCloudProvider takes the name of the key or flag that gave the value.
+func CheckCloudProvider(given, value string) error {
+	if value != "" && value != ExternalCloud && value != NoCloud {
+		return fmt.Errorf("%s is %q, and must be %s or %s: no cloud's code is built in, so run its cloud controller in the cluster", given, value, ExternalCloud, NoCloud)
+	}
+	return nil
+}
+
 func (n Node) checkIdentity() error {
-	var problems []error
+	problems := []error{CheckCloudProvider("node.cloudProvider", n.CloudProvider)}
 	if n.Name != "" {
 		problems = append(problems, CheckNodeName("node.name", n.Name))
 	}
@@ -101,6 +115,9 @@ func (n Node) checkIdentity() error {
 func (n Node) checkLimits() error {
 	const smallestLog = 1 << 10
 	var problems []error
+	if n.LeaseSeconds != 0 && (n.LeaseSeconds < nodelife.ShortestLeaseSeconds || n.LeaseSeconds > nodelife.LongestLeaseSeconds) {
+		problems = append(problems, fmt.Errorf("node.leaseSeconds is %d, and must be from %d to %d", n.LeaseSeconds, nodelife.ShortestLeaseSeconds, nodelife.LongestLeaseSeconds))
+	}
 	if n.MaxPods < 0 || n.MaxPods > mostPods {
 		problems = append(problems, fmt.Errorf("node.maxPods is %d, and must be from 1 to %d, which fit in a node's addresses", n.MaxPods, mostPods))
 	}

@@ -9,6 +9,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/disrupt"
 	"github.com/wherry-io/wherry/internal/decide/endpoints"
 	"github.com/wherry-io/wherry/internal/decide/gc"
+	"github.com/wherry-io/wherry/internal/decide/mesh"
 	"github.com/wherry-io/wherry/internal/decide/namespaces"
 	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/decide/protect"
@@ -35,6 +36,7 @@ func Planners() []plan.Planner {
 		disrupt.Budgets(),
 		gc.Planner(),
 		namespaces.Planner(),
+		mesh.Ranges(),
 		quota.Planner(),
 		bind.Planner(),
 		bind.Ephemeral(),

@@ -45,8 +45,12 @@ func layOut(table nft.Table, c network.Config, rules *netpolicy.Rules) {
 		}
 		table.AddSet(pods)
 		table.AddElements(pods, elements)
-		table.AddGuard(direction.String(), nft.Forward, priority,
-			nft.Rule{nft.Not(end.link(network.Bridge)), accept}, nft.Rule{nft.Known(), accept}, nft.Rule{pods.Decide()}, nft.Rule{drop})
+		exempt := []nft.Rule{{nft.Not(end.link(network.Bridge)), accept}, {nft.Known(), accept}}
+		if direction == netpolicy.Ingress {
+			// A router or an API server reaches a pod whichever node that is on.
+			exempt = append(exempt, append(c.FromOtherNodes(), accept))
+		}
+		table.AddGuard(direction.String(), nft.Forward, priority, append(exempt, nft.Rule{pods.Decide()}, nft.Rule{drop})...)
 	}
 	guardNameServer(table, c, rules)
 }

@@ -59,8 +59,8 @@ func (n *Network) Add(ctx context.Context, rt *libcni.RuntimeConf) (types.Result
 	return &types100.Result{
 		CNIVersion: types100.ImplementedSpecVersion,
 		Interfaces: []*types100.Interface{
-			{Name: link, Mac: end.Attrs().HardwareAddr.String(), Mtu: n.mtu},
-			{Name: rt.IfName, Mac: podHardwareAddress(l.Address).String(), Mtu: n.mtu, Sandbox: rt.NetNS},
+			{Name: link, Mac: end.Attrs().HardwareAddr.String(), Mtu: end.Attrs().MTU},
+			{Name: rt.IfName, Mac: podHardwareAddress(l.Address).String(), Mtu: end.Attrs().MTU, Sandbox: rt.NetNS},
 		},
 		IPs:    []*types100.IPConfig{{Interface: new(1), Address: *ipNet(netip.PrefixFrom(l.Address, n.config.NodeCIDR.Bits())), Gateway: gateway}},
 		Routes: []*types.Route{{Dst: *ipNet(netip.PrefixFrom(netip.IPv4Unspecified(), 0)), GW: gateway}},

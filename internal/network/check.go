@@ -109,10 +109,11 @@ func rangesInUse(except *bridge) ([]rangeInUse, error) {
 		return nil, fmt.Errorf("list addresses: %w", err)
 	}
 	routes, err := listRoutes()
+	tunnel, _ := findLink(Tunnel) // what cannot be looked up counts as not there
 	var used []rangeInUse
 	add := func(r rangeInUse) {
 		// A VPN takes over the default route with two halves.
-		if r.prefix.Bits() > 1 && (except == nil || r.link != except.Attrs().Index) {
+		if r.prefix.Bits() > 1 && (except == nil || r.link != except.Attrs().Index) && (tunnel == nil || r.link != tunnel.Attrs().Index) {
 			used = append(used, r)
 		}
 	}

@@ -13,7 +13,6 @@ import (
 
 const (
 	guestComment     = "wherry pods"
-	iptablesForward  = "iptables -A FORWARD -i " + Bridge + " -j ACCEPT; iptables -A FORWARD -o " + Bridge + " -j ACCEPT"
 	legacyTablesFile = "/proc/net/ip_tables_names"
 )
 
@@ -24,50 +23,71 @@ func isIptablesForward(chain nft.ForeignChain) bool {
 
 // passFirewalls exempts pods from the drop policy of iptables' FORWARD chain, as every container
 // network does. Any other firewall is its owner's to change, so the log says how.
-func passFirewalls(conn *nft.Conn) {
+func passFirewalls(conn *nft.Conn) error {
+	links := []string{Bridge}
+	if tunnel, err := findLink(Tunnel); err != nil {
+		return err
+	} else if tunnel != nil {
+		links = append(links, Tunnel)
+	}
 	log := klog.Background().WithName("network")
 	chains, err := conn.Firewalls()
 	if err != nil {
 		log.Error(err, "Cannot tell whether a firewall drops pods' traffic")
 	}
-	var remedies []string
+	var exemptions []nft.Rule
+	for _, link := range links {
+		exemptions = append(exemptions, nft.Rule{nft.In(link), nft.Then(nft.Accept)}, nft.Rule{nft.Out(link), nft.Then(nft.Accept)})
+	}
+	remedies := map[string][]string{}
+	advise := func(command func(link string) string) {
+		for _, link := range links {
+			remedies[link] = append(remedies[link], command(link))
+		}
+	}
 	for _, chain := range chains {
 		if !isIptablesForward(chain) || !chain.DropsByDefault {
-			remedies = append(remedies, remedy(chain))
+			advise(func(link string) string { return remedy(chain, link) })
 			continue
 		}
 		// At the end, so that the chain's own rules still decide first.
-		conn.SetGuestRules(chain, guestComment,
-			nft.Rule{nft.In(Bridge), nft.Then(nft.Accept)}, nft.Rule{nft.Out(Bridge), nft.Then(nft.Accept)})
+		conn.SetGuestRules(chain, guestComment, exemptions...)
 		if err := conn.Commit(); err != nil {
 			log.Error(err, "Cannot add to iptables' FORWARD chain")
-			remedies = append(remedies, iptablesForward)
+			advise(func(link string) string { return forwardWith("iptables", link) })
 		}
 	}
 	// The file is missing unless iptables-legacy is in use, whose policy netlink does not show.
 	if legacy, _ := os.ReadFile(legacyTablesFile); slices.Contains(strings.Fields(string(legacy)), "filter") {
-		remedies = append(remedies, strings.ReplaceAll(iptablesForward, "iptables", "iptables-legacy"))
+		advise(func(link string) string { return forwardWith("iptables-legacy", link) })
 	}
-	slices.Sort(remedies)
-	for _, command := range slices.Compact(remedies) {
-		if command != "" {
-			log.Info("A firewall on this host may drop pods' traffic; unless it already allows "+Bridge+", run this", "command", command)
+	for _, link := range links {
+		slices.Sort(remedies[link])
+		for _, command := range slices.Compact(remedies[link]) {
+			if command != "" {
+				log.Info("A firewall on this host may drop pods' traffic; unless it already allows "+link+", run this", "command", command)
+			}
 		}
 	}
+	return nil
+}
+
+func forwardWith(iptables, link string) string {
+	return fmt.Sprintf("%s -A FORWARD -i %s -j ACCEPT; %[1]s -A FORWARD -o %[2]s -j ACCEPT", iptables, link)
 }
 
 // remedy is the command that lets pods through a chain, or nothing if they need none.
-func remedy(chain nft.ForeignChain) string {
+func remedy(chain nft.ForeignChain, link string) string {
 	insert := func(match string) string {
-		return fmt.Sprintf("nft insert rule %s %s %s %s %s accept", chain.Family, chain.Table, chain.Name, match, Bridge)
+		return fmt.Sprintf("nft insert rule %s %s %s %s %s accept", chain.Family, chain.Table, chain.Name, match, link)
 	}
 	switch {
 	case chain.Table == "firewalld":
-		return "firewall-cmd --permanent --zone=trusted --add-interface=" + Bridge + " && firewall-cmd --reload"
+		return "firewall-cmd --permanent --zone=trusted --add-interface=" + link + " && firewall-cmd --reload"
 	case !chain.DropsByDefault:
 		return ""
 	case chain.Family == "ip" && chain.Table == "filter" && chain.Name == "INPUT":
-		return "iptables -A INPUT -i " + Bridge + " -j ACCEPT # or, with ufw: ufw allow in on " + Bridge
+		return "iptables -A INPUT -i " + link + " -j ACCEPT # or, with ufw: ufw allow in on " + link
 	case chain.Hook == nft.Input:
 		return insert("iifname")
 	}

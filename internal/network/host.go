@@ -39,6 +39,8 @@ func HostAddress() netip.Addr {
 			rank = 5
 		case routed && candidate.LinkIndex == route.LinkIndex:
 			rank = 4
+		case name == Tunnel:
+			rank = 0
 		case name == Bridge:
 			rank = 2
 		case isEngineBridge(name):

@@ -1,6 +1,6 @@
 // Package network is a node's pod network: a bridge, a veth pair and an address for each pod, and
-// the rules that let pods out and keep the LAN from coming in. Pods are attached through the CNI
-// verbs, called in this process or served to another runtime by PluginMain.
+// the rules that let pods out and keep the LAN from coming in, and a tunnel to the other nodes. Pods
+// are attached through the CNI verbs, called in this process or served to another runtime by PluginMain.
 package network
 
 import (
@@ -182,7 +182,10 @@ func Down(c Config) error {
 	}
 	switch {
 	case b == nil:
-		// The bridge is made first and removed last, so rules without one are nobody's.
+		// The bridge is made first and removed last, so a tunnel and rules without one are nobody's.
+		if err := deleteLink(Tunnel); err != nil && !errors.Is(err, fs.ErrPermission) {
+			return err
+		}
 		if err := removeRules(); !errors.Is(err, fs.ErrPermission) && !unsupported(err) {
 			return err
 		}
@@ -198,13 +201,13 @@ func (b *bridge) dismantle() error {
 	if err != nil {
 		return err
 	}
-	var pods []string
+	ours := []string{Tunnel}
 	for _, link := range links {
 		if isPodLink(link, b) {
-			pods = append(pods, link.Attrs().Name)
+			ours = append(ours, link.Attrs().Name)
 		}
 	}
-	if err := errors.Join(deleteLinks(pods), b.before().restore(links)); err != nil {
+	if err := errors.Join(deleteLinks(ours), b.before().restore(links)); err != nil {
 		return err
 	}
 	if err := removeRules(); err != nil && !unsupported(err) {

@@ -7,6 +7,7 @@ import (
 	"golang.org/x/sys/unix"
 	corev1 "k8s.io/api/core/v1"
 
+	"github.com/wherry-io/wherry/internal/decide/records"
 	"github.com/wherry-io/wherry/internal/network/lease"
 	"github.com/wherry-io/wherry/internal/nft"
 )
@@ -52,34 +53,43 @@ func (n *Network) installRules(book *lease.Book, b *bridge) error {
 	} else if err != nil {
 		return fmt.Errorf("install the pod network's rules: %w", err)
 	}
-	passFirewalls(conn)
-	return nil
+	return passFirewalls(conn)
 }
 
-// forwardRules let pods out, and let in only answers and what was sent to a published port.
+// forwardRules let pods out, and let in only answers, other nodes' pods, and what was sent to a published port.
 func (c Config) forwardRules() []nft.Rule {
 	accept, drop := nft.Then(nft.Accept), nft.Then(nft.Drop)
 	return []nft.Rule{
 		{nft.In(Bridge), nft.Invalid(), drop},
 		{nft.In(Bridge), accept},
+		{nft.In(Tunnel), nft.Invalid(), drop},
+		{nft.In(Tunnel), nft.Out(Bridge), accept},
 		{nft.Out(Bridge), nft.From(c.PodCIDR), drop},
+		{nft.Out(Tunnel), nft.From(c.PodCIDR), drop},
 		{nft.Known(), accept},
 		{nft.Redirected(), accept},
 		{nft.Out(Bridge), drop},
+		{nft.Out(Tunnel), drop},
 	}
 }
 
-// addHostGuards keeps the LAN from the bridge's address, and pods from the host's loopback.
+// addHostGuards keeps the LAN from the bridge's address, pods from the host's loopback, and the tunnel to pod addresses.
 func (c Config) addHostGuards(table nft.Table) {
 	accept, drop := nft.Then(nft.Accept), nft.Then(nft.Drop)
 	table.AddGuard("input", nft.Input, beforeFilter,
 		nft.Rule{nft.In("lo"), accept},
 		nft.Rule{nft.In(Bridge), accept},
+		// Pods ask their own node's name server, where their policies apply.
+		nft.Rule{nft.In(Tunnel), nft.Not(nft.Known()), nft.ToPorts(unix.IPPROTO_UDP, records.Port, records.Port), drop},
+		nft.Rule{nft.In(Tunnel), nft.Not(nft.Known()), nft.ToPorts(unix.IPPROTO_TCP, records.Port, records.Port), drop},
+		nft.Rule{nft.In(Tunnel), accept},
 		nft.Rule{nft.From(c.PodCIDR), drop},
 		nft.Rule{nft.To(c.PodCIDR), nft.Not(nft.Known()), nft.Not(nft.Redirected()), drop})
 	table.AddGuard("loopback", nft.Prerouting, beforeTracking,
 		nft.Rule{nft.In(Bridge), nft.To(nft.Loopback()), drop},
-		nft.Rule{nft.In(Bridge), nft.From(nft.Loopback()), drop})
+		nft.Rule{nft.In(Bridge), nft.From(nft.Loopback()), drop},
+		nft.Rule{nft.In(Tunnel), nft.Not(nft.From(c.PodCIDR)), drop},
+		nft.Rule{nft.In(Tunnel), nft.Not(nft.To(c.NodeCIDR)), drop})
 }
 
 func (c Config) addMasquerade(table nft.Table) {
@@ -93,6 +103,8 @@ func (c Config) addMasquerade(table nft.Table) {
 		nft.Rule{nft.Marked(), nft.Unmark(), nft.Masquerade()},
 		nft.Rule{nft.Out("lo"), nft.Then(nft.Accept)},
 		nft.Rule{nft.From(c.NodeCIDR), nft.Not(nft.To(c.PodCIDR)), nft.Not(nft.Out(Bridge)), nft.Masquerade()},
+		// The answer must come back through the tunnel.
+		nft.Rule{nft.Out(Tunnel), nft.Not(nft.From(c.NodeCIDR)), nft.Masquerade()},
 		nft.Rule{nft.Out(Bridge), nft.From(nft.Loopback()), nft.Masquerade()},
 		nft.Rule{nft.Out(Bridge), hairpins.Has(), nft.Masquerade()})
 }
@@ -109,6 +121,7 @@ func removeRules() error {
 	conn.BridgeTable(PolicyTable).Delete()
 	conn.Table(PolicyTable).Delete()
 	conn.Table(ServiceTable).Delete()
+	conn.Table(TunnelTable).Delete()
 	conn.Table(Table).Delete()
 	return conn.Commit()
 }

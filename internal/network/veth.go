@@ -72,9 +72,13 @@ func (n *Network) plug(b *bridge, pod *sandbox, name string, l lease.Lease) (net
 		return nil, err
 	}
 	defer host.Close()
+	mtu, err := n.podMTU()
+	if err != nil {
+		return nil, err
+	}
 	pair := netlink.NewVeth(netlink.NewLinkAttrs())
 	// With more queues than one, the kernel makes one for each CPU and then waits to take them away.
-	pair.Name, pair.MTU, pair.NumTxQueues, pair.NumRxQueues = l.Link, n.mtu, 1, 1
+	pair.Name, pair.MTU, pair.NumTxQueues, pair.NumRxQueues = l.Link, mtu, 1, 1
 	pair.PeerName, pair.PeerNamespace, pair.PeerHardwareAddr = name, netlink.NsFd(pod.namespace), podHardwareAddress(l.Address)
 	if err := host.LinkAdd(pair); errors.Is(err, unix.EEXIST) {
 		return nil, fmt.Errorf("the pod already has a link named %s", name)

@@ -70,6 +70,11 @@ func within(field Field, addresses netip.Prefix) Step {
 	return Step{field.load(first, 0), masked(net.CIDRMask(addresses.Bits(), 32), native(0)), equals(addresses.Addr().AsSlice())}
 }
 
+// FromPattern matches a source address that has the bits of pattern where mask has ones.
+func FromPattern(pattern netip.Addr, mask net.IPMask) Step {
+	return Step{Source.load(first, 0), masked(mask, native(0)), equals(pattern.AsSlice())}
+}
+
 // Loopback is 127.0.0.0/8.
 func Loopback() netip.Prefix { return netip.PrefixFrom(netip.AddrFrom4([4]byte{127}), 8) }
 
@@ -84,6 +89,13 @@ func over(protocol uint8) Step { return Step{Protocol.load(first, 0), equals([]b
 func ToPorts(protocol uint8, lowest, highest uint16) Step {
 	from, to := binary.BigEndian.AppendUint16(nil, lowest), binary.BigEndian.AppendUint16(nil, highest)
 	return append(over(protocol), DestinationPort.load(first, 0), &expr.Range{Op: expr.CmpOpEq, Register: first, FromData: from, ToData: to})
+}
+
+// VXLAN matches the packets of one VXLAN network.
+func VXLAN(port uint16, id uint32) Step {
+	const idOffset, idSize = 12, 3
+	load := &expr.Payload{DestRegister: first, Base: expr.PayloadBaseTransportHeader, Offset: idOffset, Len: idSize}
+	return append(ToPorts(unix.IPPROTO_UDP, port, port), load, equals(binary.BigEndian.AppendUint32(nil, id)[4-idSize:]))
 }
 
 // FromHardware matches a frame whose source address starts with prefix.

@@ -25,9 +25,6 @@ const runRoot = "/run/wherry"
 // kubeletDir is where the manifests of CSI drivers expect the node's files.
 const kubeletDir = "/var/lib/kubelet"
 
-// nodeBits is the size of the part of the pod network that one node takes.
-const nodeBits = 24
-
 // Config says which node this is.
 type Config struct {
 	Name, DataDir        string
@@ -35,13 +32,25 @@ type Config struct {
 	Settings             config.Node
 	// Containerd is its socket, and empty for the built-in runtime.
 	Containerd string
+	// Address is where other machines reach this one. The zero value stands for the default route's.
+	Address netip.Addr
+	// AskForRange has the node get its part of PodCIDR from the API, and remember it. Otherwise it starts with the first.
+	AskForRange bool
 }
 
-// BridgeAddress is where this machine is found from its pods.
-func BridgeAddress(c Config) netip.Addr { return c.network().Gateway() }
+// BridgeAddress is where this machine is found from its pods. It is the zero value for a node that has yet to ask for its range.
+func BridgeAddress(c Config) netip.Addr {
+	if _, known := c.podRange(); !known {
+		return netip.Addr{}
+	}
+	return c.network().Gateway()
+}
 
-func (c Config) nodeCIDR() netip.Prefix {
-	return netip.PrefixFrom(c.PodCIDR.Masked().Addr(), max(nodeBits, c.PodCIDR.Bits()))
+func (c Config) address() netip.Addr {
+	if c.Address.IsValid() {
+		return c.Address
+	}
+	return network.HostAddress()
 }
 
 // id tells this cluster from others on the machine, however its data folder is spelt.
@@ -98,9 +107,10 @@ func (c Config) volumes() volume.Config {
 }
 
 func (c Config) network() network.Config {
+	own, _ := c.podRange()
 	return network.Config{
 		StateDir: c.stateDir("network"),
-		NodeCIDR: c.nodeCIDR(), PodCIDR: c.PodCIDR, ServiceCIDR: c.ServiceCIDR,
+		NodeCIDR: own, PodCIDR: c.PodCIDR, ServiceCIDR: c.ServiceCIDR,
 	}
 }
 

@@ -6,6 +6,7 @@ import (
 	"context"
 	"net/netip"
 	"os"
+	"sync"
 
 	"golang.org/x/sync/errgroup"
 
@@ -21,7 +22,8 @@ import (
 
 // serveNetwork starts the parts that follow the whole cluster. It returns once Services and names answer, or ctx has ended.
 func serveNetwork(ctx context.Context, parts *errgroup.Group, c Config, api *client.Client, source *live.Source) *fence.Fence {
-	proxied, named := make(chan struct{}), make(chan struct{})
+	proxied, named, connected := make(chan struct{}), make(chan struct{}), make(chan struct{})
+	parts.Go(func() error { return keepTunnel(ctx, c, source, sync.OnceFunc(func() { close(connected) })) })
 	policies := fence.New(fence.Config{Client: api, Source: source, NodeName: c.Name, Network: c.network()})
 	parts.Go(func() error {
 		return proxy.Run(ctx, proxy.Config{Source: source, NodeName: c.Name, Network: c.network(), Ready: func() { close(proxied) }})
@@ -36,7 +38,7 @@ func serveNetwork(ctx context.Context, parts *errgroup.Group, c Config, api *cli
 	parts.Go(func() error {
 		return router.Run(ctx, router.Config{Client: api, Source: source, NodeName: c.Name, Address: network.HostAddress()})
 	})
-	for _, ready := range []chan struct{}{proxied, named} {
+	for _, ready := range []chan struct{}{proxied, named, connected} {
 		select {
 		case <-ready:
 		case <-ctx.Done():

@@ -20,6 +20,8 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/provision"
 	"github.com/wherry-io/wherry/internal/decide/records"
 	"github.com/wherry-io/wherry/internal/image"
+	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/discovery"
 	"github.com/wherry-io/wherry/internal/member"
 	"github.com/wherry-io/wherry/internal/mount"
 	"github.com/wherry-io/wherry/internal/network"
@@ -55,15 +57,31 @@ func Prepare(c Config) (*Node, error) {
 	if err := c.podFiles().Open(); err != nil {
 		return nil, fmt.Errorf("prepare the pods' folders: %w", err)
 	}
-	if c.Containerd != "" {
-		return &Node{config: c}, prepareContainerd(c)
+	n := &Node{config: c}
+	if _, known := c.podRange(); !known {
+		return n, nil // Run asks for it, and does the rest
 	}
-	opened, err := prepareBuiltIn(c)
-	return &Node{config: c, runtime: opened}, err
+	return n, n.prepareRuntime()
+}
+
+func (n *Node) prepareRuntime() (err error) {
+	if n.config.Containerd != "" {
+		return prepareContainerd(n.config)
+	}
+	n.runtime, err = prepareBuiltIn(n.config)
+	return err
 }
 
 // Run serves the cluster until ctx ends, and may be called once. Containers keep running afterwards.
 func (n *Node) Run(ctx context.Context, link member.Link) error {
+	err := n.run(ctx, link)
+	if errors.Is(err, ErrRangeMoved) {
+		return errors.Join(err, Down(n.config))
+	}
+	return err
+}
+
+func (n *Node) run(ctx context.Context, link member.Link) error {
 	c := n.config
 	policy, err := c.Settings.Pressure()
 	if err != nil {
@@ -79,13 +97,20 @@ func (n *Node) Run(ctx context.Context, link member.Link) error {
 	defer everything.Close()
 	storage := live.New(asNode)
 	defer storage.Close()
+	// These load while the range is settled.
+	everything.Follow(core.Service.Resource(), discovery.EndpointSlice.Resource())
+	if err := n.settleRange(ctx, asNode, everything); ctx.Err() != nil {
+		return nil
+	} else if err != nil {
+		return err
+	}
 	settings := c.volumes()
 	settings.Client, settings.Disks.Spare = asNode, policy.DiskFloor
 	volumes, err := volume.Open(settings)
 	if err != nil {
 		return fmt.Errorf("prepare the node's volumes: %w", err)
 	}
-	port, err := listenForServers(network.HostAddress(), link.Exposed)
+	port, err := listenForServers(c.address(), link.Exposed)
 	if err != nil {
 		return err
 	}
@@ -117,7 +142,7 @@ func (n *Node) Run(ctx context.Context, link member.Link) error {
 	parts.Go(func() error {
 		defer agentDone()
 		return agent.Run(ctx, agent.Config{
-			Name: c.Name, Address: network.HostAddress(), PodCIDR: c.nodeCIDR(),
+			Name: c.Name, Address: c.address(), Mesh: c.self(), LeaseSeconds: c.Settings.LeaseSeconds,
 			DNS: records.ServerAddress(c.ServiceCIDR), Fence: policies.Admit,
 			Socket: Socket(c), RuntimeClient: runtimeClient, Sysctls: c.Settings.AllowedSysctls,
 			Files: c.podFiles(), SeccompDir: filepath.Join(c.dataDir(), "seccomp"),

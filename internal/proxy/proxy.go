@@ -4,7 +4,9 @@ package proxy
 
 import (
 	"context"
+	"errors"
 	"maps"
+	"net/netip"
 	"slices"
 	"sync"
 	"time"
@@ -13,6 +15,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/decide/netrules"
+	"github.com/wherry-io/wherry/internal/decide/records"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/discovery"
 	"github.com/wherry-io/wherry/internal/network"
@@ -45,6 +48,7 @@ func Run(ctx context.Context, c Config) error {
 	}
 	p := newProxy(c.Source, c.NodeName, c.Network)
 	defer p.close()
+	defer p.health.close()
 	defer c.Source.Subscribe(services, func(change plan.Change) { p.inbox.add(change.Key()) })()
 	defer c.Source.Subscribe(endpointSlices, func(change plan.Change) {
 		for _, slice := range change.Versions() {
@@ -66,6 +70,7 @@ func Run(ctx context.Context, c Config) error {
 		if c.Ready != nil {
 			c.Ready()
 		}
+		p.inbox.wake() // for the health ports, of which a busy one must not fail the start
 		p.follow(ctx)
 		return nil
 	})
@@ -79,10 +84,18 @@ type proxy struct {
 	wanted  *netrules.Table
 	// installed is nil while it is not known what the kernel has.
 	installed *ruleset
+	health    healthPorts
+	// unchecked are the Services that have changed since health was updated.
+	unchecked []view.Key
 }
 
 func newProxy(v view.View, node string, c network.Config) *proxy {
-	return &proxy{view: v, network: c, wanted: netrules.NewTable(node), inbox: inbox{filled: make(chan struct{}, 1)}}
+	wanted := netrules.NewTable(node)
+	wanted.NameServer = netip.AddrPortFrom(c.Gateway(), records.Port)
+	return &proxy{
+		view: v, network: c, wanted: wanted, inbox: inbox{filled: make(chan struct{}, 1)},
+		health: healthPorts{view: v, node: node, open: map[view.Key]healthPort{}},
+	}
 }
 
 func (p *proxy) close() {
@@ -101,7 +114,9 @@ func (p *proxy) follow(ctx context.Context) {
 		case <-p.inbox.filled:
 		case <-retry:
 		}
-		if err := p.sync(ctx); err != nil {
+		err := p.sync(ctx)
+		err, p.unchecked = errors.Join(err, p.health.update(ctx, p.unchecked)), nil
+		if err != nil {
 			klog.FromContext(ctx).Error(err, "Will try again", "after", pause)
 			retry, pause = time.After(pause), min(2*pause, slowestRetry)
 		} else {
@@ -114,6 +129,7 @@ func (p *proxy) follow(ctx context.Context) {
 func (p *proxy) sync(ctx context.Context) error {
 	log := klog.FromContext(ctx)
 	services, suspected := p.inbox.take()
+	p.unchecked = append(p.unchecked, services...)
 	changes, notices := p.wanted.Update(p.view, services...)
 	for _, notice := range notices {
 		if _, routine := notice.Reason.(netrules.NoEndpoints); !routine {

@@ -4,6 +4,7 @@ package balance
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"time"
 
@@ -12,10 +13,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/wherry-io/wherry/internal/decide/enrol"
+	"github.com/wherry-io/wherry/internal/decide/mesh"
+	"github.com/wherry-io/wherry/internal/decide/netrules"
 	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/decide/routes"
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/discovery"
 	"github.com/wherry-io/wherry/internal/kinds/networking"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
@@ -40,9 +45,17 @@ func ours(service *corev1.Service) bool {
 		(len(service.Status.LoadBalancer.Ingress) == 0 || meta.FindStatusCondition(service.Status.Conditions, condition) != nil)
 }
 
-// Planner plans Services. The nodes keep apiPort, and that of SSH, for themselves.
+type port struct {
+	number   int32
+	protocol corev1.Protocol
+}
+
+// Planner plans Services. The nodes keep apiPort for themselves, and the ports of SSH, their agents and their tunnel.
 func Planner(apiPort uint16) plan.Planner {
-	kept := map[int32]string{sshPort: "SSH", int32(apiPort): "the API server"}
+	kept := map[port]string{
+		{sshPort, corev1.ProtocolTCP}: "SSH", {enrol.AgentPort, corev1.ProtocolTCP}: "the nodes' agents",
+		{int32(apiPort), corev1.ProtocolTCP}: "the API server", {mesh.TunnelPort, corev1.ProtocolUDP}: "the tunnel between the nodes",
+	}
 	return plan.Planner{
 		Name: "service-controller",
 		Reads: []plan.Read{
@@ -54,10 +67,18 @@ func Planner(apiPort uint16) plan.Planner {
 			}),
 			networking.Ingress.Read(everyService), networking.IngressClass.Read(everyService),
 			core.Node.Read(func(v view.View, change plan.Change) []view.Key {
-				if addressOf(change.Old) == addressOf(change.New) {
+				old, _ := change.Old.(*corev1.Node)
+				if node, _ := change.New.(*corev1.Node); addressOf(old) == addressOf(node) && mesh.InCloud(old) == mesh.InCloud(node) {
 					return nil
 				}
 				return all(v)
+			}),
+			discovery.EndpointSlice.Read(func(v view.View, change plan.Change) []view.Key {
+				key, _ := netrules.ServiceOf(change.Latest())
+				if service, _ := core.Service.Get(v, key.Namespace, key.Name); service != nil && ours(service) && keepsTrafficLocal(service) {
+					return []view.Key{key}
+				}
+				return nil
 			}),
 		},
 		Writes: []plan.Permit{core.Service.PermitOn("status", plan.Update)},
@@ -76,9 +97,8 @@ func all(v view.View) (keys []view.Key) {
 }
 
 // addressOf is empty for a node that takes no traffic.
-func addressOf(obj view.Object) string {
-	node, exists := obj.(*corev1.Node)
-	if !exists || !nodelife.Ready(node) || metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
+func addressOf(node *corev1.Node) string {
+	if node == nil || !nodelife.Ready(node) || metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
 		return ""
 	}
 	for _, preferred := range []corev1.NodeAddressType{corev1.NodeExternalIP, corev1.NodeInternalIP} {
@@ -89,7 +109,7 @@ func addressOf(obj view.Object) string {
 	return ""
 }
 
-func planService(v view.View, key view.Key, kept map[int32]string, now time.Time) (p plan.Plan) {
+func planService(v view.View, key view.Key, kept map[port]string, now time.Time) (p plan.Plan) {
 	service, presence := core.Service.Get(v, key.Namespace, key.Name)
 	if presence != view.Found {
 		return p
@@ -98,6 +118,13 @@ func planService(v view.View, key view.Key, kept map[int32]string, now time.Time
 	if !ours(service) {
 		if meta.RemoveStatusCondition(&next.Status.Conditions, condition) {
 			next.Status.LoadBalancer.Ingress = nil
+			p.Write(core.Service.UpdateStatus(next))
+		}
+		return p
+	}
+	if mesh.HasCloudController(v) {
+		// Addresses that it has go on working until the cloud controller writes its own.
+		if meta.RemoveStatusCondition(&next.Status.Conditions, condition) {
 			p.Write(core.Service.UpdateStatus(next))
 		}
 		return p
@@ -127,7 +154,7 @@ func planService(v view.View, key view.Key, kept map[int32]string, now time.Time
 	return p
 }
 
-func addressesFor(v view.View, service *corev1.Service, kept map[int32]string) (addresses []string, obstacle reason.Reason) {
+func addressesFor(v view.View, service *corev1.Service, kept map[port]string) (addresses []string, obstacle reason.Reason) {
 	nodes, nodesSeen := core.Node.List(v, "")
 	rivals, rivalsSeen := core.Service.Select(v, balanced, "")
 	if !nodesSeen || !rivalsSeen {
@@ -136,10 +163,12 @@ func addressesFor(v view.View, service *corev1.Service, kept map[int32]string) (
 	if obstacle := clash(service, rivals, kept, routes.InUse(v)); obstacle != nil {
 		return nil, obstacle
 	}
+	nodes = slices.DeleteFunc(nodes, func(node *corev1.Node) bool { return addressOf(node) == "" })
+	if keepsTrafficLocal(service) {
+		nodes = withEndpoints(v, service, nodes)
+	}
 	for _, node := range nodes {
-		if address := addressOf(node); address != "" {
-			addresses = append(addresses, address)
-		}
+		addresses = append(addresses, addressOf(node))
 	}
 	if len(addresses) == 0 {
 		return nil, NoAddress{}
@@ -148,16 +177,23 @@ func addressesFor(v view.View, service *corev1.Service, kept map[int32]string) (
 	return slices.Compact(addresses), nil
 }
 
+func keepsTrafficLocal(service *corev1.Service) bool {
+	return service.Spec.ExternalTrafficPolicy == corev1.ServiceExternalTrafficPolicyLocal
+}
+
+// withEndpoints leaves out the nodes that would drop a Service's traffic. If that is all of them, it
+// leaves out none, so that the Service keeps its ports.
+func withEndpoints(v view.View, service *corev1.Service, nodes []*corev1.Node) []*corev1.Node {
+	ready := netrules.ReadyEndpoints(v, core.Service.KeyOf(service))
+	if serving := slices.DeleteFunc(slices.Clone(nodes), func(node *corev1.Node) bool { return ready[node.Name] == 0 }); len(serving) > 0 {
+		return serving
+	}
+	return nodes
+}
+
 // clash hands the ports out: first to the Services that are published, then to the router if it routes, and then by age.
-func clash(service *corev1.Service, rivals []*corev1.Service, kept map[int32]string, routing bool) reason.Reason {
-	type port struct {
-		number   int32
-		protocol corev1.Protocol
-	}
-	holders := map[port]string{}
-	for number, holder := range kept {
-		holders[port{number, corev1.ProtocolTCP}] = holder
-	}
+func clash(service *corev1.Service, rivals []*corev1.Service, kept map[port]string, routing bool) reason.Reason {
+	holders := maps.Clone(kept)
 	waiting := func(s *corev1.Service) int { return 1 - min(len(s.Status.LoadBalancer.Ingress), 1) }
 	slices.SortStableFunc(rivals, func(a, b *corev1.Service) int {
 		return cmp.Or(cmp.Compare(waiting(a), waiting(b)), a.CreationTimestamp.Compare(b.CreationTimestamp.Time))

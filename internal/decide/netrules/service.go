@@ -103,9 +103,6 @@ func unserved(service *corev1.Service) (reasons []reason.Reason) {
 	if slices.ContainsFunc(slices.Concat([]string{spec.ClusterIP}, spec.ClusterIPs, spec.ExternalIPs), isIPv6) {
 		reasons = append(reasons, NotHonoured{Field: "spec.ipFamilies", Effect: "its IPv6 addresses do not answer"})
 	}
-	if spec.HealthCheckNodePort != 0 {
-		reasons = append(reasons, NotHonoured{Field: "spec.healthCheckNodePort", Effect: "nothing listens there"})
-	}
 	if spec.TrafficDistribution != nil {
 		reasons = append(reasons, NotHonoured{Field: "spec.trafficDistribution", Effect: "near and far endpoints are equally likely"})
 	}

@@ -2,14 +2,23 @@ package netrules
 
 import (
 	"maps"
+	"net/netip"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
+var nameService = core.Service.Key(metav1.NamespaceSystem, "kube-dns")
+
 // Table is the entries of one node. Updating it costs what the changed Services cost, however many there are.
 type Table struct {
+	// NameServer, if set, is the node's own. It takes the place of the one that the Service of the cluster's DNS lists.
+	NameServer netip.AddrPort
+
 	node     string
 	services map[view.Key]decision
 	// claims are in order of precedence: the first is in force.
@@ -55,6 +64,9 @@ func (t *Table) Update(v view.View, services ...view.Key) (changes []Change, not
 		if _, unseen := reason.Find[reason.Unseen](reasons); unseen {
 			continue
 		}
+		if key == nameService && t.NameServer.IsValid() {
+			t.keepQuestionsLocal(entries)
+		}
 		old := t.services[key]
 		for _, e := range old.entries {
 			touch(e.Frontend)
@@ -80,6 +92,17 @@ func (t *Table) Update(v view.View, services ...view.Key) (changes []Change, not
 		}
 	}
 	return changes, notices
+}
+
+// keepQuestionsLocal knows wherry's name servers by their port, and leaves alone any that a user has added.
+func (t *Table) keepQuestionsLocal(entries []*Entry) {
+	for _, e := range entries {
+		others := slices.DeleteFunc(slices.Clone(e.Backends.Endpoints), func(to netip.AddrPort) bool { return to.Port() == t.NameServer.Port() })
+		if len(others) < len(e.Backends.Endpoints) {
+			e.Backends.Endpoints = append(others, t.NameServer)
+			slices.SortFunc(e.Backends.Endpoints, netip.AddrPort.Compare)
+		}
+	}
 }
 
 // Afresh returns the changes that lead from nothing to the table.

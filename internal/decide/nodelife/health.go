@@ -10,15 +10,29 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 
+	"github.com/wherry-io/wherry/internal/decide/mesh"
 	"github.com/wherry-io/wherry/internal/kinds/coordination"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
-// How long a node may be silent, and how long one that has never reported may be.
-const silenceLimit, firstSilenceLimit = 50 * time.Second, time.Minute
+// How long a node's lease usually lasts, and how short and long it can be made.
+const LeaseSeconds, ShortestLeaseSeconds, LongestLeaseSeconds = 40, 8, 3600
+
+// firstSilenceLimit is how long a node that has never reported may be silent.
+const firstSilenceLimit = time.Minute
+
+// silenceLimit is a quarter more than the node's lease lasts. Only wherry's own nodes mean something by that time.
+func silenceLimit(v view.View, node *corev1.Node) time.Duration {
+	seconds := int32(LeaseSeconds)
+	if lease, _ := coordination.Lease.Get(v, corev1.NamespaceNodeLease, node.Name); lease != nil && mesh.Member(node) {
+		seconds = min(ptr.Deref(lease.Spec.LeaseDurationSeconds, seconds), LongestLeaseSeconds)
+	}
+	return time.Duration(seconds) * time.Second * 5 / 4
+}
 
 // Health marks a silent node as unknown, keeps a node's taints in step with its conditions,
 // and takes the pods of a node that is not ready out of service.
@@ -63,7 +77,7 @@ func (h *health) plan(v view.View, key view.Key, now time.Time) (p plan.Plan) {
 		h.silence.forget(key)
 		return p
 	}
-	limit := silenceLimit
+	limit := silenceLimit(v, node)
 	if readiness(node) == "" {
 		limit = firstSilenceLimit
 	}
