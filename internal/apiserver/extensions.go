@@ -3,7 +3,6 @@ package apiserver
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"net/http"
 	"slices"
 	"strings"
@@ -81,7 +80,7 @@ func (s *Server) startAggregator(ctx, running context.Context) error {
 	}
 	s.extensions.aggregator.Start(running, aggregate.Config{
 		Source: s.Source, Client: s.own, Discovery: s.generic.AggregatedDiscoveryGroupManager, Codecs: sharedTypes().codecs,
-		BuiltIn: s.extensions.builtIn, Certificate: s.extensions.proxyCertificate,
+		BuiltIn: s.extensions.builtIn, Certificate: pki.Renewing(s.extensions.proxyCertificate),
 	})
 	if s.config.LocalNode != "" {
 		s.extensions.metrics.Start(s.Source, s.nodes, s.generic.AggregatedDiscoveryGroupManager)
@@ -89,16 +88,12 @@ func (s *Server) startAggregator(ctx, running context.Context) error {
 	return nil
 }
 
-func (e *extensions) proxyCertificate() (tls.Certificate, error) {
+func (e *extensions) proxyCertificate() (pki.Pair, error) {
 	authority, err := e.proxyAuthority()
 	if err != nil {
-		return tls.Certificate{}, err
+		return pki.Pair{}, err
 	}
-	pair, err := authority.Client(extend.ProxyUser)
-	if err != nil {
-		return tls.Certificate{}, err
-	}
-	return pair.TLS()
+	return authority.Client(extend.ProxyUser)
 }
 
 // Publish keeps the local APIServices, and the ConfigMap that aggregated servers read, until ctx ends.

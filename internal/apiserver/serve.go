@@ -9,24 +9,18 @@ import (
 	"time"
 
 	"k8s.io/klog/v2"
-
-	"github.com/wherry-io/wherry/internal/pki"
 )
 
 // closeTime is for the last answers to leave at shutdown. Streams never end, so it is short.
 const closeTime = 100 * time.Millisecond
 
 // Serve answers on a listener until ctx ends, and closes it.
-func (s *Server) Serve(ctx context.Context, listener net.Listener, identity pki.Pair) error {
-	certificate, err := identity.TLS()
-	if err != nil {
-		return errors.Join(err, listener.Close())
-	}
+func (s *Server) Serve(ctx context.Context, listener net.Listener, identity func(*tls.ClientHelloInfo) (*tls.Certificate, error)) (err error) {
 	server := &http.Server{
 		Handler:     s.generic.Handler,
 		ConnContext: withConnection,
 		TLSConfig: &tls.Config{
-			MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate},
+			MinVersion: tls.VersionTLS12, GetCertificate: identity,
 			// The authenticator checks the certificate, so that a bad one gets a 401 and not a dropped handshake.
 			ClientAuth: tls.RequestClientCert, ClientCAs: s.config.Authority.Pool(),
 		},

@@ -221,16 +221,9 @@ func (s *Server) routes(ctx context.Context, config *genericserver.Config) (*rou
 	s.resources[resource.ResourceClaimTemplate].Allocate = s.grantAdminAccess
 	served.add(corev1.SchemeGroupVersion, map[string]registryrest.Storage{core.ComponentStatus.Resource().Plural: s.config.Components})
 
-	credentials, err := s.config.Authority.Client("kube-apiserver-kubelet-client")
-	if err != nil {
-		return nil, err
-	}
-	certificate, err := credentials.TLS()
-	if err != nil {
-		return nil, err
-	}
+	credentials := pki.Renewing(func() (pki.Pair, error) { return s.config.Authority.Client("kube-apiserver-kubelet-client") })
 	s.nodes = pods.NewNodes(s.resources[core.Node], s.config.LocalNode,
-		&tls.Config{MinVersion: tls.VersionTLS12, RootCAs: s.config.Authority.Pool(), Certificates: []tls.Certificate{certificate}})
+		&tls.Config{MinVersion: tls.VersionTLS12, RootCAs: s.config.Authority.Pool(), GetClientCertificate: credentials.GetClientCertificate})
 	served.add(corev1.SchemeGroupVersion, pods.Routes(s.resources[core.Pod], s.resources[policy.PodDisruptionBudget], s.nodes, permitWith(config.Authorization.Authorizer)))
 	served.add(corev1.SchemeGroupVersion, proxies.Proxies{
 		Pods: s.resources[core.Pod], Services: s.resources[core.Service], Nodes: s.resources[core.Node],

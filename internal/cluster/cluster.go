@@ -3,7 +3,6 @@ package cluster
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"net"
 	"net/netip"
@@ -41,7 +40,9 @@ type Config struct {
 	// Listener is where the API is served. The cluster closes it.
 	Listener    net.Listener
 	ServiceCIDR netip.Prefix
-	Settings    config.File
+	// Domain is empty for cluster.local.
+	Domain   string
+	Settings config.File
 	// Node, if set, runs beside the control plane.
 	Node *Node
 }
@@ -134,6 +135,7 @@ func (c *Cluster) fillInConfig() (err error) {
 			return err
 		}
 	}
+	config.Authority = config.Authority.WithLifetime(config.Settings.Certificates.Lifetime)
 	if config.Listener == nil {
 		config.Listener, err = new(net.ListenConfig).Listen(c.ctx, "tcp", "127.0.0.1:0")
 	}
@@ -205,17 +207,12 @@ func (c *Cluster) startNode() error {
 	if node == nil {
 		return nil
 	}
-	issued, err := c.config.Authority.Server(node.Name, enrol.AgentHost(node.Name), "127.0.0.1")
-	if err != nil {
-		return err
-	}
-	serving, err := issued.TLS()
-	if err != nil {
-		return err
-	}
+	serving := pki.Renewing(func() (pki.Pair, error) {
+		return c.config.Authority.Server(node.Name, enrol.AgentHost(node.Name), "127.0.0.1")
+	})
 	link := member.Link{
 		API:     c.server.ClientConfig(&user.DefaultInfo{Name: authz.NodeUserPrefix + node.Name, Groups: []string{user.NodesGroup, authz.WherryNodes, user.AllAuthenticated}}),
-		Serving: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return &serving, nil }, ClientCAs: c.config.Authority.Pool(),
+		Serving: serving.GetCertificate, ClientCAs: c.config.Authority.Pool(),
 	}
 	link.API.UserAgent = "kubelet"
 	c.run(func(ctx context.Context) error { return node.Run(ctx, link) })

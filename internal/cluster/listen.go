@@ -6,9 +6,6 @@ import (
 	"net"
 	"net/netip"
 	"os"
-
-	"k8s.io/apiserver/pkg/authentication/user"
-	"k8s.io/client-go/rest"
 )
 
 // addresses are the ways to the API.
@@ -59,20 +56,11 @@ func (a addresses) hosts(serviceCIDR netip.Prefix) []string {
 }
 
 // serve opens the API to the network. Until then connections wait, so no client meets a half-made cluster.
-func (c *Cluster) serve(a addresses) error {
-	authority := c.config.Authority
-	identity, err := authority.Server("kube-apiserver", a.hosts(c.config.ServiceCIDR)...)
-	if err != nil {
+func (c *Cluster) serve(a addresses) (err error) {
+	if c.Admin, err = c.NewAdmin(); err != nil {
 		return err
 	}
-	admin, err := authority.Client("wherry-admin", user.SystemPrivilegedGroup)
-	if err != nil {
-		return err
-	}
-	c.Admin = &rest.Config{
-		Host: "https://" + a.local.String(), QPS: -1,
-		TLSClientConfig: rest.TLSClientConfig{CAData: authority.PEM(), CertData: admin.Cert, KeyData: admin.Key},
-	}
+	identity := c.apiIdentity(a)
 	c.run(func(ctx context.Context) error { return c.server.Serve(ctx, c.config.Listener, identity) })
 
 	if !a.forPods.Addr().IsValid() || a.listening.Addr().IsUnspecified() || a.listening == a.forPods {

@@ -6,7 +6,6 @@ package aggregate
 
 import (
 	"context"
-	"crypto/tls"
 	"maps"
 	"slices"
 	"strings"
@@ -27,6 +26,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/apiregistration"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/discovery"
+	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/view"
@@ -40,7 +40,7 @@ type Config struct {
 	Discovery aggregated.ResourceManager
 	Codecs    runtime.NegotiatedSerializer
 	// Certificate proves to the servers that it is this one which names the user.
-	Certificate func() (tls.Certificate, error)
+	Certificate *pki.Holder
 	// BuiltIn lists the versions that no APIService can take over.
 	BuiltIn []schema.GroupVersion
 }

@@ -41,7 +41,7 @@ type backend struct {
 	api     *apiregistrationv1.APIService
 	builtIn bool
 
-	transport *http.Transport
+	transport *renewingTransport
 	// misconfigured is why there is no transport.
 	misconfigured error
 
@@ -69,26 +69,25 @@ func (a *Aggregator) newBackend(ctx context.Context, version schema.GroupVersion
 	return b
 }
 
-func (a *Aggregator) transportTo(spec apiregistrationv1.APIServiceSpec) (*http.Transport, error) {
-	certificate, err := a.config.Certificate()
-	if err != nil {
-		return nil, err
-	}
-	secure := &tls.Config{
-		MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate},
-		ServerName: reach.ServerName(spec.Service.Namespace, spec.Service.Name), InsecureSkipVerify: spec.InsecureSkipTLSVerify,
-	}
+func (a *Aggregator) transportTo(spec apiregistrationv1.APIServiceSpec) (*renewingTransport, error) {
+	var roots *x509.CertPool
 	if len(spec.CABundle) > 0 {
-		if secure.RootCAs = x509.NewCertPool(); !secure.RootCAs.AppendCertsFromPEM(spec.CABundle) {
+		if roots = x509.NewCertPool(); !roots.AppendCertsFromPEM(spec.CABundle) {
 			return nil, errors.New("spec.caBundle holds no PEM certificate")
 		}
 	}
-	return &http.Transport{
-		DialContext:     (&net.Dialer{Timeout: answerTime}).DialContext,
-		TLSClientConfig: secure, TLSHandshakeTimeout: answerTime,
-		ForceAttemptHTTP2: true, HTTP2: &http.HTTP2Config{SendPingTimeout: 2 * checkEvery, PingTimeout: answerTime},
-		DisableCompression: true, MaxIdleConnsPerHost: 25, IdleConnTimeout: 3 * checkEvery,
-	}, nil
+	return &renewingTransport{identity: a.config.Certificate, connect: func(certificate tls.Certificate) *http.Transport {
+		return &http.Transport{
+			DialContext: (&net.Dialer{Timeout: answerTime}).DialContext,
+			TLSClientConfig: &tls.Config{
+				MinVersion: tls.VersionTLS12, Certificates: []tls.Certificate{certificate}, RootCAs: roots,
+				ServerName: reach.ServerName(spec.Service.Namespace, spec.Service.Name), InsecureSkipVerify: spec.InsecureSkipTLSVerify,
+			},
+			TLSHandshakeTimeout: answerTime,
+			ForceAttemptHTTP2:   true, HTTP2: &http.HTTP2Config{SendPingTimeout: 2 * checkEvery, PingTimeout: answerTime},
+			DisableCompression: true, MaxIdleConnsPerHost: 25, IdleConnTimeout: 3 * checkEvery,
+		}
+	}}, nil
 }
 
 // run checks the server until the backend is stopped: seldom while it answers, sooner while it does not.
