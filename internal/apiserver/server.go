@@ -38,6 +38,7 @@ import (
 	"github.com/wherry-io/wherry/internal/client"
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/decide/authz"
+	"github.com/wherry-io/wherry/internal/decide/enrol"
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds"
 	"github.com/wherry-io/wherry/internal/kinds/core"
@@ -61,7 +62,9 @@ type Config struct {
 	ServiceCIDR netip.Prefix
 	// LocalNode names the node that runs in this process, if there is one.
 	LocalNode string
-	Settings  config.APIServer
+	// ForNodes is what a machine that joins is told.
+	ForNodes enrol.Cluster
+	Settings config.APIServer
 	// Controllers are those that run beside the server.
 	Controllers config.Controllers
 }
@@ -160,6 +163,7 @@ func (s *Server) build(ctx context.Context) error {
 	s.buildAdmission(config.Authorization.Authorizer)
 	config.AdmissionControl = s.admission.Chain
 	s.extend(config, served.order)
+	s.letNodesJoin(config)
 	completed := config.Complete(nil)
 	if s.custom, err = newCustomServer(*config, s.config.Storage, reach.NewServices(s.Source)); err != nil {
 		return err

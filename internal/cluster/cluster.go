@@ -40,6 +40,8 @@ type Config struct {
 	// Listener is where the API is served. The cluster closes it.
 	Listener    net.Listener
 	ServiceCIDR netip.Prefix
+	// PodCIDR is what the nodes share. Without it, no machine can join.
+	PodCIDR netip.Prefix
 	// Domain is empty for cluster.local.
 	Domain   string
 	Settings config.File
@@ -152,6 +154,7 @@ func (c *Cluster) start() error {
 		Address: addresses.local.String(), ServiceCIDR: config.ServiceCIDR, Settings: config.Settings.APIServer,
 		Controllers: config.Settings.Controllers,
 	}
+	api.ForNodes = enrol.Cluster{PodCIDR: config.PodCIDR, ServiceCIDR: config.ServiceCIDR, Domain: config.Domain}
 	api.Components = c.healthChecks()
 	if config.Node != nil {
 		api.LocalNode = config.Node.Name

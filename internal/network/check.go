@@ -11,6 +11,7 @@ import (
 	"github.com/vishvananda/netlink"
 	"golang.org/x/sys/unix"
 
+	"github.com/wherry-io/wherry/internal/decide/mesh"
 	"github.com/wherry-io/wherry/internal/nft"
 )
 
@@ -45,6 +46,22 @@ func Check(c Config) []error {
 		}
 	}
 	return problems
+}
+
+// CheckTunnel returns what would keep this machine from a tunnel to other nodes. It changes nothing.
+func CheckTunnel() []error {
+	if err := checkLinkKind("vxlan"); err != nil {
+		return []error{err}
+	}
+	if link, _ := findLink(Tunnel); link != nil { // the port is its own
+		return nil
+	}
+	conn, err := net.ListenUDP("udp4", &net.UDPAddr{Port: mesh.TunnelPort})
+	if err != nil {
+		return []error{errTunnelPortBusy()}
+	}
+	_ = conn.Close() // nothing was sent
+	return nil
 }
 
 func checkKernel() (problems []error) {

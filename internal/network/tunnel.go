@@ -160,7 +160,7 @@ func (n *Network) raiseTunnel(link netlink.Link, own netip.Addr) (_ netlink.Link
 		return nil, fmt.Errorf("set up %s: %w", Tunnel, err)
 	}
 	if err := netlink.LinkSetUp(link); errors.Is(err, unix.EADDRINUSE) {
-		return nil, fmt.Errorf("the tunnel to other nodes needs UDP port %d, which is in use: `ss -lpun sport = %[1]d` shows by what", mesh.TunnelPort)
+		return nil, errTunnelPortBusy()
 	} else if err != nil {
 		return nil, fmt.Errorf("set %s up: %w", Tunnel, err)
 	}
@@ -173,6 +173,10 @@ func (n *Network) raiseTunnel(link netlink.Link, own netip.Addr) (_ netlink.Link
 	}
 	defer conn.Close()
 	return link, passFirewalls(conn)
+}
+
+func errTunnelPortBusy() error {
+	return fmt.Errorf("the tunnel to other nodes needs UDP port %d, which is in use: `ss -lpun sport = %[1]d` and `ip -d link show type vxlan` show by what", mesh.TunnelPort)
 }
 
 func replaceTunnel(own netip.Addr, hardware net.HardwareAddr, mtu int) (netlink.Link, error) {

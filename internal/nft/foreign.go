@@ -42,6 +42,16 @@ func (c *Conn) Firewalls() ([]ForeignChain, error) {
 	return found, nil
 }
 
+// ChainNames has the name of every chain, in whatever table.
+func (c *Conn) ChainNames() (map[string]bool, error) {
+	chains, err := c.conn.ListChains()
+	names := map[string]bool{}
+	for _, chain := range chains {
+		names[chain.Name] = true
+	}
+	return names, err
+}
+
 // SetGuestRules puts rules at the end of another's chain, in place of those with the same comment.
 func (c *Conn) SetGuestRules(host ForeignChain, comment string, rules ...Rule) {
 	label := userdata.AppendString(nil, userdata.TypeComment, comment)

@@ -154,15 +154,24 @@ func (a *Authority) Pool() *x509.CertPool {
 
 // Client issues a certificate that proves its holder to be user, in groups.
 func (a *Authority) Client(user string, groups ...string) (Pair, error) {
-	return a.issue(&x509.Certificate{
-		Subject:     pkix.Name{CommonName: user, Organization: groups},
-		ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
-	})
+	return withNewKey(func(key *ecdsa.PrivateKey) ([]byte, error) { return a.ClientFor(&key.PublicKey, user, groups...) })
 }
 
 // Server issues a certificate for hosts, each a DNS name or an address.
 func (a *Authority) Server(name string, hosts ...string) (Pair, error) {
-	template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
+	return withNewKey(func(key *ecdsa.PrivateKey) ([]byte, error) { return a.ServerFor(&key.PublicKey, name, hosts...) })
+}
+
+// ClientFor is Client for a key that stays with its owner.
+func (a *Authority) ClientFor(key *ecdsa.PublicKey, user string, groups ...string) ([]byte, error) {
+	return a.issue(&x509.Certificate{
+		PublicKey: key, Subject: pkix.Name{CommonName: user, Organization: groups}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageClientAuth},
+	})
+}
+
+// ServerFor is Server for a key that stays with its owner.
+func (a *Authority) ServerFor(key *ecdsa.PublicKey, name string, hosts ...string) ([]byte, error) {
+	template := &x509.Certificate{PublicKey: key, Subject: pkix.Name{CommonName: name}, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth}}
 	for _, host := range hosts {
 		if address := net.ParseIP(host); address != nil {
 			template.IPAddresses = append(template.IPAddresses, address)
@@ -173,16 +182,28 @@ func (a *Authority) Server(name string, hosts ...string) (Pair, error) {
 	return a.issue(template)
 }
 
-func (a *Authority) issue(template *x509.Certificate) (Pair, error) {
+func (a *Authority) issue(template *x509.Certificate) ([]byte, error) {
+	now := time.Now()
+	template.NotBefore, template.NotAfter = now.Add(-min(skew, a.Lifetime()/10)), now.Add(a.Lifetime())
+	template.KeyUsage, template.BasicConstraintsValid = x509.KeyUsageDigitalSignature, true
+	return a.Sign(template)
+}
+
+// SelfSigned makes a key, and a certificate that only lets a handshake prove who has it.
+func SelfSigned(name string) (Pair, error) {
+	return withNewKey(func(key *ecdsa.PrivateKey) ([]byte, error) {
+		template := &x509.Certificate{Subject: pkix.Name{CommonName: name}, NotBefore: earliest, NotAfter: earliest}
+		der, err := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+		return encodeCertificate(der), err
+	})
+}
+
+func withNewKey(certify func(*ecdsa.PrivateKey) ([]byte, error)) (Pair, error) {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
 		return Pair{}, err
 	}
-	now := time.Now()
-	template.NotBefore, template.NotAfter = now.Add(-min(skew, a.Lifetime()/10)), now.Add(a.Lifetime())
-	template.KeyUsage, template.BasicConstraintsValid = x509.KeyUsageDigitalSignature, true
-	template.PublicKey = key.Public()
-	certificate, err := a.Sign(template)
+	certificate, err := certify(key)
 	if err != nil {
 		return Pair{}, err
 	}

@@ -7,6 +7,15 @@ import (
 	corev1 "k8s.io/api/core/v1"
 )
 
+// RolePrefix and a role make the label that `kubectl get nodes` shows it by.
+const RolePrefix = "node-role.kubernetes.io/"
+
+// mayAskFor is true of the labels that any token is good for. Add-ons with wide rights are sent to the control plane's roles.
+func mayAskFor(label string) bool {
+	role, isRole := strings.CutPrefix(label, RolePrefix)
+	return MayLabelItself(label) || isRole && role != "control-plane" && role != "master"
+}
+
 // machineLabels are those of Kubernetes' own that describe a machine.
 var machineLabels = []string{
 	corev1.LabelHostname, corev1.LabelOSStable, corev1.LabelArchStable, "beta.kubernetes.io/os", "beta.kubernetes.io/arch",

@@ -19,6 +19,19 @@ type Marks struct {
 	Taints []corev1.Taint    `json:"taints,omitempty"`
 }
 
+// Over returns other with m laid over it.
+func (m Marks) Over(other Marks) Marks {
+	both := Marks{Labels: map[string]string{}, Taints: slices.Clone(m.Taints)}
+	maps.Copy(both.Labels, other.Labels)
+	maps.Copy(both.Labels, m.Labels)
+	for _, taint := range other.Taints {
+		if !slices.ContainsFunc(both.Taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
+			both.Taints = append(both.Taints, taint)
+		}
+	}
+	return both
+}
+
 // Rights say what the writer may change.
 type Rights struct {
 	Label  func(key string) bool

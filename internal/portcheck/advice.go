@@ -1,0 +1,84 @@
+package portcheck
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"syscall"
+)
+
+// Firewall is the program that keeps a machine's rules. It is empty when that is not known.
+type Firewall string
+
+const UFW, Firewalld Firewall = "ufw", "firewalld"
+
+// closed is a port that packets did not reach.
+type closed struct {
+	on       Machine
+	onServer bool
+	port     uint16
+	protocol string
+	use      string
+}
+
+// Blocked is the ports that must be opened. Its text has the commands.
+type Blocked []closed
+
+func (b Blocked) Error() string {
+	var text strings.Builder
+	text.WriteString("this machine cannot be a node while ports are blocked\n")
+	for _, c := range b {
+		text.WriteString("\n" + c.advice())
+	}
+	text.WriteString("\nA firewall between the machines, such as a cloud's security group, must let the same through. Then join again.")
+	return text.String()
+}
+
+func (c closed) advice() string {
+	port := fmt.Sprintf("%d/%s", c.port, c.protocol)
+	from, to := "the server", "this machine"
+	if c.onServer {
+		from, to = to, from
+	}
+	where := to
+	if c.on.Address.IsValid() {
+		where += " (" + c.on.Address.String() + ")"
+	} else if c.on.Name != "" {
+		where += " (" + c.on.Name + ")"
+	}
+	ufw := "    sudo ufw allow " + port + "\n"
+	firewalld := "    sudo firewall-cmd --permanent --add-port=" + port + " && sudo firewall-cmd --reload\n"
+	head := fmt.Sprintf("Port %s, for %s, is blocked from %s to %s.\n  On %s", port, c.use, from, to, where)
+	switch c.on.Firewall {
+	case UFW:
+		return head + ", run:\n" + ufw
+	case Firewalld:
+		return head + ", run:\n" + firewalld
+	}
+	return head + ", run with ufw:\n" + ufw + "  or with firewalld:\n" + firewalld
+}
+
+// Reach says why the API's port at server, a HOST:PORT, cannot be reached.
+func Reach(ctx context.Context, server string) error {
+	host, portText, err := net.SplitHostPort(server)
+	if err != nil {
+		return err
+	}
+	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", server)
+	if err == nil {
+		return conn.Close()
+	}
+	port, badPort := strconv.ParseUint(portText, 10, 16)
+	if _, unnamed := errors.AsType[*net.DNSError](err); unnamed || badPort != nil || ctx.Err() != nil || errors.Is(err, syscall.ENETUNREACH) {
+		return fmt.Errorf("cannot reach the server: %w", err)
+	}
+	first := "Check the address, and that the server is running."
+	if errors.Is(err, syscall.ECONNREFUSED) {
+		first = "Check that wherry runs there, and was started with --listen 0.0.0.0:" + portText + "."
+	}
+	api := closed{on: Machine{Name: host}, onServer: true, port: uint16(port), protocol: "tcp", use: "the API"}
+	return fmt.Errorf("cannot reach the server: %w\n\n%s If so:\n%s", err, first, strings.TrimSuffix(api.advice(), "\n"))
+}
