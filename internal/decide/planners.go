@@ -14,6 +14,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/decide/protect"
 	"github.com/wherry-io/wherry/internal/decide/quota"
+	"github.com/wherry-io/wherry/internal/decide/streams"
 	"github.com/wherry-io/wherry/internal/decide/workload"
 	"github.com/wherry-io/wherry/internal/plan"
 )
@@ -44,6 +45,7 @@ func Planners() []plan.Planner {
 		protect.Claims(),
 		protect.Volumes(),
 		protect.AttributeClasses(),
+		streams.Tags(),
 	}
 }
 

@@ -20,11 +20,13 @@ import (
 
 // Stored holds the kinds whose objects are kept like any other's.
 var Stored = []kind.Kind{
+	Image, ImageStream,
 	Template,
 }
 
 // Computed holds the kinds whose objects the server makes of others when it is asked.
 var Computed = []kind.Kind{
+	ImageStreamTag,
 	Project,
 	User,
 }
@@ -41,7 +43,7 @@ func AddToScheme(scheme *runtime.Scheme, version string) {
 		},
 		imagev1.GroupName: {
 			&imagev1.Image{}, &imagev1.ImageList{}, &imagev1.ImageStream{}, &imagev1.ImageStreamList{},
-			&imagev1.ImageStreamTag{}, &imagev1.ImageStreamTagList{}, &imagev1.ImageTag{}, &imagev1.ImageTagList{},
+			&imagev1.ImageStreamTag{}, &imagev1.ImageStreamTagList{}, &imagev1.SecretList{},
 			&imagev1.ImageStreamImage{}, &imagev1.ImageStreamImport{}, &imagev1.ImageStreamMapping{}, &imagev1.ImageStreamLayers{},
 		},
 		projectv1.GroupName:  {&projectv1.Project{}, &projectv1.ProjectList{}, &projectv1.ProjectRequest{}},
