@@ -22,7 +22,7 @@ func (a *agent) admit(ctx context.Context, pod *corev1.Pod, hasSandbox bool) (*p
 	if size, admitted := a.admitted[pod.UID]; admitted {
 		return &size, nil, nil
 	}
-	if refusal := a.Sysctls.Admit(pod); refusal != nil && !podlife.Finished(pod.Status.Phase) {
+	if refusal := a.terms.Load().settings.AllowedSysctls.Admit(pod); refusal != nil && !podlife.Finished(pod.Status.Phase) {
 		return nil, refusal, nil
 	}
 	if !hasSandbox && pod.Status.StartTime == nil {

@@ -16,7 +16,7 @@ import (
 	"path/filepath"
 	"slices"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"google.golang.org/grpc"
 	"google.golang.org/grpc/backoff"
@@ -31,10 +31,11 @@ import (
 	"github.com/wherry-io/wherry/internal/agent/rotate"
 	"github.com/wherry-io/wherry/internal/agent/serve"
 	"github.com/wherry-io/wherry/internal/client"
+	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/decide/mesh"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
-	"github.com/wherry-io/wherry/internal/decide/pressure"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/loop"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/view"
@@ -42,8 +43,6 @@ import (
 )
 
 const (
-	maxLogSize   = 10 << 20
-	maxLogFiles  = 5
 	maxCRIAnswer = 16 << 20
 	// ownRuntime is the name that the built-in runtime gives.
 	ownRuntime = "wherry"
@@ -51,13 +50,14 @@ const (
 
 // Config is one node's agent.
 type Config struct {
-	Name    string
-	Address netip.Addr
-	Mesh    mesh.Self
-	// LeaseSeconds is how long a sign of life lasts, or 0 for the usual time.
-	LeaseSeconds int32
-	// DNS is the address of the cluster's name server.
-	DNS netip.Addr
+	Name string
+	// Address and Settings may change while the agent runs.
+	Address  *latest.Value[netip.Addr]
+	Settings *latest.Value[config.State]
+	Mesh     mesh.Self
+	// DNS is the address of the cluster's name server, and Domain is empty for cluster.local.
+	DNS    netip.Addr
+	Domain string
 	// Fence returns once a pod's network policies are in force at its address.
 	Fence func(context.Context, *corev1.Pod, netip.Addr) error
 	// Socket is where the container runtime serves CRI.
@@ -70,14 +70,12 @@ type Config struct {
 	SeccompDir string
 	// Manifests holds the files of static pods.
 	Manifests string
-	Sysctls   podlife.Sysctls
-	Pressure  pressure.Policy
-	// IgnoreStorageLimits lets pods write past their ephemeral-storage limits and sizeLimits.
-	IgnoreStorageLimits bool
 
 	// Client and Source act as the node's user. Source must not follow pods yet.
 	Client *client.Client
 	Source *live.Source
+	// Marker may set any label or taint of the Node. It is nil in a node that has joined.
+	Marker *client.Client
 	// Volumes must be running. Storage may follow claims and volumes, which a node's own user could only poll.
 	Volumes *volume.Manager
 	Storage *live.Source
@@ -92,7 +90,7 @@ type agent struct {
 	Config
 	runtime cri.RuntimeServiceClient
 	images  cri.ImageServiceClient
-	host    podlife.Host
+	terms   atomic.Pointer[terms]
 	events  *loop.Recorder
 	logs    *rotate.Rotator
 	guard   *guard
@@ -104,8 +102,8 @@ type agent struct {
 	statics        map[view.Key]*corev1.Pod
 	staticsChanged chan struct{}
 
-	// volumesChanged tells that the node has something new to say of its volumes.
-	volumesChanged chan struct{}
+	// volumesChanged and termsChanged tell that the node has something new to say.
+	volumesChanged, termsChanged chan struct{}
 
 	// userRanges is held while a pod is given its user IDs.
 	userRanges sync.Mutex
@@ -131,6 +129,7 @@ func Run(ctx context.Context, config Config) error {
 		events:  loop.NewRecorder(config.Client, "kubelet", config.Name),
 		workers: map[types.UID]*worker{}, admitted: map[types.UID]podlife.Size{}, guard: newGuard(),
 		statics: map[view.Key]*corev1.Pod{}, staticsChanged: make(chan struct{}, 1), volumesChanged: make(chan struct{}, 1),
+		termsChanged: make(chan struct{}, 1),
 	}
 	defer a.events.Close()
 	working, stop := context.WithCancelCause(ctx)
@@ -156,22 +155,20 @@ func (a *agent) run(ctx context.Context, fail context.CancelCauseFunc) error {
 	if err != nil {
 		return err
 	}
-	if machine.Allocatable, err = a.Pressure.Allocatable(machine.Capacity); err != nil {
-		return err
-	}
 	machine.NodeInfo.ContainerRuntimeVersion = runtime.RuntimeName + "://" + runtime.RuntimeVersion
-	a.host = podlife.Host{IP: a.Address.String(), Runtime: runtime.RuntimeName, Allocatable: machine.Allocatable}
-	a.host.IgnoresStorageLimits = a.IgnoreStorageLimits
-	a.host.BoundsPods = runtime.RuntimeName == ownRuntime
+	host := podlife.Host{Runtime: runtime.RuntimeName, BoundsPods: runtime.RuntimeName == ownRuntime}
 	state, err := a.runtime.Status(ctx, &cri.StatusRequest{})
 	if err != nil {
 		return fmt.Errorf("ask the container runtime what it can do: %w", err)
 	}
-	a.host.RecursiveReadOnly = slices.ContainsFunc(state.RuntimeHandlers, func(h *cri.RuntimeHandler) bool {
+	host.RecursiveReadOnly = slices.ContainsFunc(state.RuntimeHandlers, func(h *cri.RuntimeHandler) bool {
 		return h.Name == "" && h.GetFeatures().GetRecursiveReadOnlyMounts()
 	})
+	if err := a.setTerms(a.Settings.Get().Node, a.Address.Get(), machine.Capacity, host); err != nil {
+		return err
+	}
 
-	if a.logs, err = rotate.New(rotate.Limits{Size: maxLogSize, Files: maxLogFiles, Every: time.Second}); err != nil {
+	if a.logs, err = rotate.New(a.terms.Load().logLimits()); err != nil {
 		return err
 	}
 	a.running.Go(func() { a.logs.Run(ctx) })
@@ -201,9 +198,8 @@ func (a *agent) run(ctx context.Context, fail context.CancelCauseFunc) error {
 	if err := a.adoptOrphans(ctx, sandboxes); err != nil {
 		return err
 	}
-	if !a.IgnoreStorageLimits {
-		a.running.Go(func() { a.watchLimits(ctx) })
-	}
+	a.running.Go(func() { a.followTerms(ctx) })
+	a.running.Go(func() { a.watchLimits(ctx) })
 	a.watchLevels(ctx)
 	return nil
 }

@@ -10,15 +10,30 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/decide/podlife"
+	"github.com/wherry-io/wherry/internal/decide/pressure"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 )
 
 // pinsLoadedImages is the runtime that tells which images cannot be pulled again. Others' images are left alone.
 const pinsLoadedImages = "wherry"
 
-// collectImages removes the images that came from a registry and that no pod here needs. It reports whether there were any.
-func (a *agent) collectImages(ctx context.Context) (removed bool) {
-	if a.host.Runtime != pinsLoadedImages {
+// trimImages keeps the disk below the threshold that the settings have for images, if they have one.
+func (a *agent) trimImages(ctx context.Context) {
+	settings := a.terms.Load().settings
+	if high := settings.ImageGCHighThresholdPercent; high > 0 && a.percentFull() >= high {
+		a.collectImages(ctx, settings.ImageGCLowThresholdPercent)
+	}
+}
+
+func (a *agent) percentFull() int {
+	disk := readLevels(a.Files.Disk)[pressure.Disk]
+	return int(100 * (disk.Capacity - disk.Available) / max(disk.Capacity, 1))
+}
+
+// collectImages removes the images that came from a registry and that no pod here needs, until the disk
+// is less than some percent full. It reports whether there were any.
+func (a *agent) collectImages(ctx context.Context, percent int) (removed bool) {
+	if a.host().Runtime != pinsLoadedImages {
 		return false
 	}
 	ctx, cancel := context.WithTimeout(ctx, callTimeout)
@@ -29,6 +44,9 @@ func (a *agent) collectImages(ctx context.Context) (removed bool) {
 		log.Error(err, "Images could not be collected")
 	}
 	for _, image := range spare {
+		if a.percentFull() < percent {
+			break
+		}
 		if _, err := a.images.RemoveImage(ctx, &cri.RemoveImageRequest{Image: &cri.ImageSpec{Image: image.Id}}); err != nil {
 			log.Error(err, "An image could not be removed", "image", image.Id)
 			continue

@@ -62,15 +62,16 @@ func next(ctx context.Context, notes <-chan struct{}) bool {
 }
 
 func (a *agent) shortages() []pressure.Shortage {
-	return a.Pressure.Shortages(readLevels(a.Files.Disk))
+	return a.terms.Load().pressure.Shortages(readLevels(a.Files.Disk))
 }
 
 // watchLevels keeps the pressure conditions true, and evicts one pod at a time while something is short.
 func (a *agent) watchLevels(ctx context.Context) {
 	for wasShort := false; next(ctx, a.guard.levelsDue); wasShort = a.guard.shortOfDisk() {
+		a.trimImages(ctx)
 		short := a.shortages()
 		// Images go first, and if that is enough the node never stops taking pods.
-		if slices.ContainsFunc(short, pressure.Shortage.OfDisk) && a.collectImages(ctx) && sleep(ctx, settleTime) {
+		if slices.ContainsFunc(short, pressure.Shortage.OfDisk) && a.collectImages(ctx, 0) && sleep(ctx, settleTime) {
 			short = a.shortages()
 		}
 		a.note(ctx, short)
@@ -147,6 +148,9 @@ func (w *worker) evicted() bool {
 func (a *agent) watchLimits(ctx context.Context) {
 	var restsUntil map[types.UID]time.Time
 	for next(ctx, a.guard.limitsDue) {
+		if a.host().IgnoresStorageLimits {
+			continue
+		}
 		resting := map[types.UID]time.Time{}
 		for _, pod := range a.evictable() {
 			began := time.Now()

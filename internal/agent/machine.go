@@ -15,9 +15,6 @@ import (
 	"github.com/wherry-io/wherry/internal/version"
 )
 
-// maxPods fits in the addresses of one /24.
-const maxPods = 250
-
 // describeMachine returns the capacity and the facts of this machine. podDir is on the disk that pods write to.
 func describeMachine(podDir string) (corev1.NodeStatus, error) {
 	var system unix.Sysinfo_t
@@ -31,7 +28,6 @@ func describeMachine(podDir string) (corev1.NodeStatus, error) {
 			corev1.ResourceCPU:              *resource.NewQuantity(int64(runtime.NumCPU()), resource.DecimalSI),
 			corev1.ResourceMemory:           *resource.NewQuantity(int64(system.Totalram)*int64(system.Unit), resource.BinarySI),
 			corev1.ResourceEphemeralStorage: *resource.NewQuantity(int64(disk.Blocks)*int64(disk.Bsize), resource.BinarySI),
-			corev1.ResourcePods:             *resource.NewQuantity(maxPods, resource.DecimalSI),
 		},
 		NodeInfo: corev1.NodeSystemInfo{
 			MachineID: fact("/etc/machine-id"), SystemUUID: fact("/sys/class/dmi/id/product_uuid"), BootID: fact("/proc/sys/kernel/random/boot_id"),

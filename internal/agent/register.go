@@ -3,7 +3,6 @@
 package agent
 
 import (
-	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -15,7 +14,6 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/kinds/coordination"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/loop"
@@ -26,14 +24,14 @@ import (
 // renewalsPerLease lets a few renewals fail before the node counts as lost.
 const renewalsPerLease = 4
 
-func (a *agent) leaseSeconds() int32 { return cmp.Or(a.LeaseSeconds, nodelife.LeaseSeconds) }
+func (a *agent) leaseSeconds() int32 { return a.terms.Load().settings.LeaseSeconds }
 
 func (a *agent) leaseRenewal() time.Duration {
 	return time.Duration(a.leaseSeconds()) * time.Second / renewalsPerLease
 }
 
-// register keeps the Node object true: it is written at the start, and again only if the pressure
-// or the volumes change, or another writer deletes it or changes what the agent reports.
+// register keeps the Node object true: it is written at the start, and again only if the pressure, the
+// volumes, the settings or the address change, or another writer deletes it or changes what the agent reports.
 func (a *agent) register(ctx context.Context, machine corev1.NodeStatus) {
 	changed := make(chan struct{}, 1)
 	defer a.Source.Subscribe(core.Node.Resource(), func(change plan.Change) {
@@ -46,9 +44,8 @@ func (a *agent) register(ctx context.Context, machine corev1.NodeStatus) {
 	}
 	var failures retry
 	for ctx.Err() == nil {
-		node, _ := core.Node.Get(a.Source, "", a.Name)
 		var again <-chan time.Time
-		if err := loop.Carry(ctx, a.Client, a.Source, a.registration(node, machine, time.Now())).Err; err != nil {
+		if err := a.describeNode(ctx, machine); err != nil {
 			again = time.After(failures.after(ctx, err, "register the node"))
 		} else {
 			failures = retry{}
@@ -57,10 +54,19 @@ func (a *agent) register(ctx context.Context, machine corev1.NodeStatus) {
 		case <-changed:
 		case <-a.guard.changed:
 		case <-a.volumesChanged:
+		case <-a.termsChanged:
 		case <-again:
 		case <-ctx.Done():
 		}
 	}
+}
+
+func (a *agent) describeNode(ctx context.Context, machine corev1.NodeStatus) error {
+	if err := a.mark(ctx); err != nil {
+		return err
+	}
+	node, _ := core.Node.Get(a.Source, "", a.Name)
+	return loop.Carry(ctx, a.Client, a.Source, a.registration(node, machine, time.Now())).Err
 }
 
 // registration returns the writes that make stored, which is nil if there is none, describe this machine.
@@ -77,20 +83,21 @@ func (a *agent) registration(stored *corev1.Node, machine corev1.NodeStatus, now
 	for key, value := range a.Volumes.Abilities() {
 		metav1.SetMetaDataAnnotation(&node.ObjectMeta, key, value)
 	}
-	a.Mesh.Describe(node, a.Address)
+	terms := a.terms.Load()
+	a.Mesh.Describe(node, terms.address)
 
 	status := &node.Status
 	// Extended resources that somebody has added to the capacity stay, and become allocatable.
 	capacity := corev1.ResourceList{}
 	maps.Copy(capacity, status.Capacity)
-	maps.Copy(capacity, machine.Capacity)
+	maps.Copy(capacity, terms.capacity)
 	status.Capacity, status.Allocatable = capacity, maps.Clone(capacity)
-	maps.Copy(status.Allocatable, machine.Allocatable)
+	maps.Copy(status.Allocatable, terms.host.Allocatable)
 	status.VolumesInUse = a.Volumes.InUse()
 	status.NodeInfo, status.DaemonEndpoints = machine.NodeInfo, machine.DaemonEndpoints
 	// The addresses are a cloud controller's to keep. Until it has come, its own pod needs one.
 	if !a.Mesh.Cloud || len(status.Addresses) == 0 {
-		status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: a.Address.String()}, {Type: corev1.NodeHostName, Address: a.Name}}
+		status.Addresses = []corev1.NodeAddress{{Type: corev1.NodeInternalIP, Address: terms.host.IP}, {Type: corev1.NodeHostName, Address: a.Name}}
 	}
 	ready := corev1.NodeCondition{
 		Type: corev1.NodeReady, Status: corev1.ConditionTrue, Reason: "KubeletReady", Message: "kubelet is posting ready status",
@@ -105,6 +112,7 @@ func (a *agent) registration(stored *corev1.Node, machine corev1.NodeStatus, now
 	}
 
 	if stored == nil {
+		a.markNew(node)
 		p.Write(core.Node.Create(node))
 		return p
 	}

@@ -25,7 +25,7 @@ func (w *worker) sized(pod *corev1.Pod) (*corev1.Pod, *podlife.ResizePending) {
 	// Set first, so that room that is made meanwhile is not missed.
 	w.wantsRoom.Store(true)
 	a.admission.Lock()
-	pending := podlife.Grant(pod, *w.granted, a.host.Allocatable, a.others(pod))
+	pending := podlife.Grant(pod, *w.granted, a.host().Allocatable, a.others(pod))
 	if pending == nil {
 		*w.granted = podlife.Asked(pod)
 		a.admitted[pod.UID] = *w.granted

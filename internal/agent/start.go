@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"net/netip"
-	"os"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,7 +14,6 @@ import (
 
 	"github.com/wherry-io/wherry/internal/agent/crispec"
 	"github.com/wherry-io/wherry/internal/agent/podfiles"
-	"github.com/wherry-io/wherry/internal/agent/podnet"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	volumes "github.com/wherry-io/wherry/internal/volume"
 )
@@ -76,7 +74,8 @@ func (t task) createRequest() (*cri.CreateContainerRequest, error) {
 }
 
 func (a *agent) specNode() crispec.Node {
-	return crispec.Node{Memory: a.host.Allocatable.Memory().Value(), SeccompDir: a.SeccompDir}
+	allocatable := a.host().Allocatable
+	return crispec.Node{Memory: allocatable.Memory().Value(), SeccompDir: a.SeccompDir}
 }
 
 func (t task) mounts() ([]*cri.Mount, error) {
@@ -86,11 +85,11 @@ func (t task) mounts() ([]*cri.Mount, error) {
 		if err != nil {
 			return nil, fmt.Errorf("volume mount %q of container %q: %w", mount.Name, t.Target, err)
 		}
-		described.RecursiveReadOnly = t.agent.host.MountsRecursively(mount)
+		described.RecursiveReadOnly = t.agent.host().MountsRecursively(mount)
 		mounts = append(mounts, described)
 	}
 	if !slices.ContainsFunc(mounts, func(m *cri.Mount) bool { return m.ContainerPath == hostsFile }) {
-		content, err := podnet.Hosts(os.DirFS("/"), t.pod, t.Sandbox.IP)
+		content, err := t.agent.site().Hosts(t.pod, t.Sandbox.IP)
 		if err != nil {
 			return nil, err
 		}

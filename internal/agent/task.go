@@ -19,7 +19,6 @@ import (
 
 	"github.com/wherry-io/wherry/internal/agent/crispec"
 	"github.com/wherry-io/wherry/internal/agent/podfiles"
-	"github.com/wherry-io/wherry/internal/agent/podnet"
 	"github.com/wherry-io/wherry/internal/agent/probe"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/kinds/core"
@@ -155,11 +154,15 @@ func (t task) target(id string) probe.Target {
 }
 
 func (t task) sandboxConfig() (*cri.PodSandboxConfig, error) {
-	resolver, err := podnet.ResolverOf(os.DirFS("/"), t.pod, t.agent.DNS)
+	resolver, err := t.agent.site().ResolverOf(t.pod, t.agent.DNS)
 	if err != nil {
 		return nil, err
 	}
-	config, err := crispec.Sandbox(t.pod, t.Sandbox.Attempt, t.files.LogDir(), resolver)
+	hostname, err := t.agent.site().Hostname(t.pod)
+	if err != nil {
+		return nil, err
+	}
+	config, err := crispec.Sandbox(t.pod, t.Sandbox.Attempt, t.files.LogDir(), hostname, resolver)
 	if err != nil {
 		return nil, err
 	}

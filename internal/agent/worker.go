@@ -221,7 +221,7 @@ func (w *worker) step(ctx context.Context) (decision podlife.Decision, err error
 	n.pod, pending = w.sized(n.pod)
 	now := time.Now()
 	decision = podlife.Decide(podlife.Situation{
-		View: w.agent.view(), Host: w.agent.host, Pod: n.pod, Gone: n.gone, Refusal: w.refusal, Shown: w.shown,
+		View: w.agent.view(), Host: w.agent.host(), Pod: n.pod, Gone: n.gone, Refusal: w.refusal, Shown: w.shown,
 		Pending: pending, Eviction: n.eviction, ShortOfDisk: w.agent.guard.shortOfDisk(),
 	}, w.memory, now)
 	w.unsent = append(w.unsent, w.memory.Began(n.pod, decision, now)...)

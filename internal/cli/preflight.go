@@ -16,16 +16,12 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/validation"
 
-	"github.com/wherry-io/wherry/internal/cluster"
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/datadir"
 	"github.com/wherry-io/wherry/internal/node"
 )
 
-const (
-	defaultPodCIDR = "10.244.0.0/16"
-	builtIn        = "built-in"
-)
+const builtIn = config.BuiltInRuntime
 
 // check settles the cluster's settings and takes its port. It changes nothing on disk, and names
 // all that the host lacks at once.
@@ -35,6 +31,8 @@ func (s *session) check(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	defer func() { err = s.configured.Locate(err) }()
+	s.options.takeFrom(s.configured)
 	if s.before, err = s.dir.Read(); errors.Is(err, datadir.ErrNoCluster) {
 		s.fresh = true
 	} else if err != nil {
@@ -46,16 +44,17 @@ func (s *session) check(ctx context.Context) (err error) {
 		return fmt.Errorf("the data folder %s is in use by a running cluster (process %d): stop it with %q, or choose another with --data-dir",
 			s.dir, pid, suggest(s.dir, "down"))
 	}
-	if s.settings, err = settle(s.before, s.options); err != nil {
+	if s.settings, err = settleNames(s.before, s.configured); err != nil {
+		return err
+	}
+	if s.settings, err = settle(s.settings, s.options); err != nil {
 		return err
 	}
 	var problems []error
 	if !s.options.noNode {
-		machine := nodeConfig(s.dir, s.settings)
-		machine.Settings = s.configured.Node
-		problems = node.Check(machine)
+		problems = node.Check(configuredNode(s.dir, s.settings, s.configured.Node))
 	}
-	if s.listener, err = listen(ctx, s.options.listen); err != nil {
+	if s.listener, err = listen(ctx, s.options.name("listen"), s.options.listen); err != nil {
 		return errors.Join(append(problems, err)...)
 	}
 	if len(problems) > 0 {
@@ -65,16 +64,19 @@ func (s *session) check(ctx context.Context) (err error) {
 }
 
 func settle(settings datadir.Settings, options upOptions) (_ datadir.Settings, err error) {
-	if settings.PodCIDR, err = settleRange("--pod-cidr", options.podCIDR, settings.PodCIDR, defaultPodCIDR, 8, 24); err != nil {
+	if settings.PodCIDR, err = settleRange(options.name("pod-cidr"), options.podCIDR, settings.PodCIDR, config.PodRange()); err != nil {
 		return settings, err
 	}
-	if settings.ServiceCIDR, err = settleRange("--service-cidr", options.serviceCIDR, settings.ServiceCIDR, cluster.DefaultServiceCIDR, 12, 28); err != nil {
+	if settings.ServiceCIDR, err = settleRange(options.name("service-cidr"), options.serviceCIDR, settings.ServiceCIDR, config.ServiceRange()); err != nil {
 		return settings, err
 	}
 	if settings.PodCIDR.Overlaps(settings.ServiceCIDR) {
 		return settings, fmt.Errorf("the pod range %s overlaps the service range %s: move one with --pod-cidr or --service-cidr", settings.PodCIDR, settings.ServiceCIDR)
 	}
-	if settings.Containerd, err = settleRuntime(options.runtime, settings); err != nil {
+	if settings.Containerd, err = settleRuntime(options.name("runtime"), options.runtime, settings); err != nil {
+		return settings, err
+	}
+	if settings.CloudProvider, err = settleCloud(options.name("cloud-provider"), options.cloudProvider, settings.CloudProvider); err != nil {
 		return settings, err
 	}
 	if !options.noNode {
@@ -85,41 +87,34 @@ func settle(settings datadir.Settings, options upOptions) (_ datadir.Settings, e
 }
 
 // settleRuntime returns containerd's socket, or nothing for the built-in runtime.
-func settleRuntime(given string, kept datadir.Settings) (socket string, err error) {
+func settleRuntime(name, given string, kept datadir.Settings) (socket string, err error) {
 	if given == "" {
 		return kept.Containerd, nil
 	}
 	if given != builtIn {
 		path := strings.TrimPrefix(given, "unix://")
 		if path == "" || strings.Contains(path, "://") {
-			return "", fmt.Errorf("--runtime %q is neither %s nor the path of a socket, such as /run/containerd/containerd.sock", given, builtIn)
+			return "", fmt.Errorf("%s %q is neither %s nor the path of a socket, such as /run/containerd/containerd.sock", name, given, builtIn)
 		}
 		if socket, err = filepath.Abs(path); err != nil {
 			return "", err
 		}
 	}
 	if kept.NodeUp && socket != kept.Containerd {
-		return "", fmt.Errorf(`--runtime is %s, but this cluster may still have containers in the runtime %s: stop them with "wherry down" first`, given, cmp.Or(kept.Containerd, builtIn))
+		return "", fmt.Errorf(`%s is %s, but this cluster may still have containers in the runtime %s: stop them with "wherry down" first`, name, given, cmp.Or(kept.Containerd, builtIn))
 	}
 	return socket, nil
 }
 
-func settleRange(flag, given string, kept netip.Prefix, usual string, fewestBits, mostBits int) (netip.Prefix, error) {
+func settleRange(name, given string, kept netip.Prefix, kind config.Range) (netip.Prefix, error) {
 	if given == "" {
-		return cmp.Or(kept, netip.MustParsePrefix(usual)), nil
+		return cmp.Or(kept, kind.Usual), nil
 	}
-	asked, err := netip.ParsePrefix(given)
-	switch {
-	case err != nil || !asked.Addr().Is4() || !asked.Addr().IsGlobalUnicast():
-		return asked, fmt.Errorf("%s %q is not an IPv4 range such as %s", flag, given, usual)
-	case asked.Bits() < fewestBits || asked.Bits() > mostBits:
-		return asked, fmt.Errorf("%s %s must be between /%d and /%d in size", flag, asked, fewestBits, mostBits)
-	case asked != asked.Masked():
-		return asked, fmt.Errorf("%s %s does not name the start of a range: did you mean %s?", flag, asked, asked.Masked())
-	case kept.IsValid() && asked != kept:
-		return asked, fmt.Errorf("%s is %s, but this cluster was made with %s and keeps it: leave the flag out, or use another --data-dir", flag, asked, kept)
+	asked, err := kind.Parse(name, given)
+	if err == nil && kept.IsValid() && asked != kept {
+		err = fmt.Errorf("%s is %s, but this cluster was made with %s and keeps it: leave it out, or use another --data-dir", name, asked, kept)
 	}
-	return asked, nil
+	return asked, err
 }
 
 // hostNodeName is the host's name, made fit to name a Node and to be a label's value.
@@ -135,20 +130,20 @@ func hostNodeName() string {
 	return name
 }
 
-func listen(ctx context.Context, address string) (net.Listener, error) {
+func listen(ctx context.Context, name, address string) (net.Listener, error) {
 	if _, _, err := net.SplitHostPort(address); err != nil {
-		return nil, fmt.Errorf("--listen %q is not an address and a port, such as 127.0.0.1:6443", address)
+		return nil, fmt.Errorf("%s %q is not an address and a port, such as 127.0.0.1:6443", name, address)
 	}
 	listener, err := new(net.ListenConfig).Listen(ctx, "tcp", address)
 	switch {
 	case errors.Is(err, syscall.EADDRINUSE):
-		return nil, fmt.Errorf("the API's address %s is already in use: stop what listens there (ss -ltnp shows it), or choose another port with --listen", address)
+		return nil, fmt.Errorf("the API's address %s is already in use: stop what listens there (ss -ltnp shows it), or choose another port with %s", address, name)
 	case errors.Is(err, syscall.EADDRNOTAVAIL):
-		return nil, fmt.Errorf("--listen %s is not an address of this machine", address)
+		return nil, fmt.Errorf("%s %s is not an address of this machine: name 0.0.0.0 to listen on whichever it has", name, address)
 	case errors.Is(err, syscall.EACCES):
-		return nil, fmt.Errorf("listening on %s needs root: choose a port above 1023 with --listen", address)
+		return nil, fmt.Errorf("listening on %s needs root: choose a port above 1023 with %s", address, name)
 	case err != nil:
-		return nil, fmt.Errorf("--listen: %w", err)
+		return nil, fmt.Errorf("%s: %w", name, err)
 	}
 	return listener, nil
 }

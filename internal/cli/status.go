@@ -60,6 +60,7 @@ func status(ctx context.Context, out io.Writer, dir datadir.Dir) error {
 	case running:
 		row("Cluster", "running (process %d)", pid)
 		err = liveStatus(ctx, row, dir)
+		configStatus(row, dir)
 	case settings.NodeUp:
 		row("Cluster", "not running, though its containers may be: adopt them with %q, or stop them with %q", suggest(dir, "up --detach"), suggest(dir, "down"))
 	default:

@@ -29,6 +29,7 @@ import (
 	"github.com/wherry-io/wherry/internal/member"
 	"github.com/wherry-io/wherry/internal/node"
 	"github.com/wherry-io/wherry/internal/pki"
+	"github.com/wherry-io/wherry/internal/service"
 	"github.com/wherry-io/wherry/internal/store"
 )
 
@@ -41,10 +42,12 @@ var (
 )
 
 type upOptions struct {
-	detach, noNode       bool
-	listen, configFile   string
-	podCIDR, serviceCIDR string
-	runtime              string
+	detach, noNode         bool
+	listen, configFile     string
+	podCIDR, serviceCIDR   string
+	runtime, cloudProvider string
+	// given tells whether a flag was on the command line, where it wins over the file.
+	given func(flag string) bool
 }
 
 func upCommand() *cobra.Command {
@@ -61,6 +64,7 @@ the containers keep running, and the next "wherry up" adopts them.`,
 			if options.detach {
 				detach.Run()
 			}
+			options.given = command.Flags().Changed
 			dir, err := dataDir(command)
 			if err != nil {
 				return err
@@ -72,10 +76,11 @@ the containers keep running, and the next "wherry up" adopts them.`,
 	flags.BoolVarP(&options.detach, "detach", "d", false, "return once the cluster is usable, and leave it running")
 	flags.BoolVar(&options.noNode, "no-node", false, "run the control plane alone, which needs no root")
 	flags.StringVar(&options.listen, "listen", "127.0.0.1:6443", "the `address:port` of the API; port 0 picks a free one")
-	flags.StringVar(&options.configFile, "config", "", "a `file` of further settings")
-	flags.StringVar(&options.podCIDR, "pod-cidr", "", "the `range` of pod addresses, kept from the first start (default "+defaultPodCIDR+")")
+	flags.StringVar(&options.configFile, "config", "", "a `file` of settings, as \"wherry config defaults\" prints it")
+	flags.StringVar(&options.podCIDR, "pod-cidr", "", "the `range` of pod addresses, kept from the first start (default "+config.PodRange().Usual.String()+")")
 	flags.StringVar(&options.serviceCIDR, "service-cidr", "", "the `range` of service addresses, kept from the first start (default "+cluster.DefaultServiceCIDR+")")
 	flags.StringVar(&options.runtime, "runtime", "", "the `socket` of a containerd to run the pods, or "+builtIn+"; kept for later starts (default "+builtIn+")")
+	flags.StringVar(&options.cloudProvider, "cloud-provider", "", "`external` leaves the node's set-up and load balancers to a cloud controller, and none does not; kept for later starts")
 	command.MarkFlagsMutuallyExclusive("runtime", "no-node")
 	return command
 }
@@ -89,10 +94,12 @@ type session struct {
 	before, settings datadir.Settings
 	fresh            bool
 	configured       config.File
-	listener         net.Listener
-	log              *logFile
-	store            *store.DB
-	cluster          *cluster.Cluster
+	// follower is nil if there is no file to follow.
+	follower *config.Follower
+	listener net.Listener
+	log      *logFile
+	store    *store.DB
+	cluster  *cluster.Cluster
 }
 
 var errSlowStart = fmt.Errorf("the cluster did not start in %s", startLimit)
@@ -103,6 +110,7 @@ func (s *session) run(ctx context.Context) error {
 	if err := s.check(ctx); err != nil {
 		return err
 	}
+	s.follower = newFollower(s.options.configFile, s.configured, overridden(s.options.given))
 	lock, err := s.lock()
 	if err != nil {
 		return errors.Join(err, s.listener.Close())
@@ -116,9 +124,11 @@ func (s *session) run(ctx context.Context) error {
 			// Undoing a first start deletes the log.
 			err = fmt.Errorf("%w; its log ends with:\n%s", err, lastLines(s.dir.Log()))
 		}
-		return errors.Join(err, s.close(), s.undoStart())
+		return errors.Join(s.configured.Locate(err), s.close(), s.undoStart())
 	}
-	if err := s.announce(time.Since(began)); err != nil {
+	defer followFile(ctx, s.dir, s.follower)()
+	defer inBackground(ctx, func(ctx context.Context) { keepKubeconfig(ctx, s.dir, s.cluster) })()
+	if err := errors.Join(s.announce(time.Since(began)), service.Ready()); err != nil {
 		return errors.Join(err, s.close())
 	}
 	select {
@@ -179,7 +189,7 @@ func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	if s.log, err = openLog(s.dir); err != nil {
 		return err
 	}
-	config := cluster.Config{Settings: s.configured, Listener: s.listener, ServiceCIDR: s.settings.ServiceCIDR}
+	config := cluster.Config{Settings: s.configured, Listener: s.listener, ServiceCIDR: s.settings.ServiceCIDR, Domain: s.settings.Domain}
 	if config.Authority, err = pki.OpenAuthority(s.dir.Authority()); err != nil {
 		return err
 	}
@@ -189,8 +199,8 @@ func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	config.Store = s.store
 	if !s.options.noNode {
 		var prepared func() error
-		machine := nodeConfig(s.dir, s.settings)
-		machine.Settings = s.configured.Node
+		machine := configuredNode(s.dir, s.settings, s.configured.Node)
+		giveEdits(s.follower, &machine)
 		config.Node, prepared = prepareNode(machine)
 		// Whatever happens, the host is not cleaned while it is still being set up.
 		defer func() { err = cmp.Or(prepared(), err) }()
@@ -224,7 +234,16 @@ func prepareNode(config node.Config) (handed *cluster.Node, wait func() error) {
 func nodeConfig(dir datadir.Dir, settings datadir.Settings) node.Config {
 	return node.Config{
 		Name: settings.NodeName, DataDir: string(dir), PodCIDR: settings.PodCIDR, ServiceCIDR: settings.ServiceCIDR, Containerd: settings.Containerd,
+		Domain: settings.Domain,
 	}
+}
+
+// configuredNode is a node that is to run, with what the folder keeps and what the file says.
+func configuredNode(dir datadir.Dir, kept datadir.Settings, configured config.Node) node.Config {
+	machine := nodeConfig(dir, kept)
+	machine.Settings = configured
+	machine.Settings.CloudProvider = kept.CloudProvider
+	return machine
 }
 
 func writeKubeconfig(dir datadir.Dir, admin *rest.Config) error {

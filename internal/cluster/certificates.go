@@ -4,6 +4,7 @@ import (
 	"crypto/tls"
 	"net"
 	"slices"
+	"time"
 
 	"k8s.io/apiserver/pkg/authentication/user"
 	"k8s.io/client-go/rest"
@@ -33,6 +34,9 @@ func (c *Cluster) apiIdentity(a addresses) func(*tls.ClientHelloInfo) (*tls.Cert
 		return holder.Certificate()
 	}
 }
+
+// CertificateLifetime is how long the certificate of NewAdmin lasts.
+func (c *Cluster) CertificateLifetime() time.Duration { return c.config.Authority.Lifetime() }
 
 // NewAdmin returns a config like Admin, with a certificate that is new.
 func (c *Cluster) NewAdmin() (*rest.Config, error) {

@@ -215,6 +215,7 @@ func (c *Cluster) startNode() error {
 	})
 	link := member.Link{
 		API:     c.server.ClientConfig(&user.DefaultInfo{Name: authz.NodeUserPrefix + node.Name, Groups: []string{user.NodesGroup, authz.WherryNodes, user.AllAuthenticated}}),
+		Marker:  c.server.OwnConfig(),
 		Serving: serving.GetCertificate, ClientCAs: c.config.Authority.Pool(),
 	}
 	link.API.UserAgent = "kubelet"

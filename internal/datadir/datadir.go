@@ -55,6 +55,9 @@ func (d Dir) Node() string { return d.join("node") }
 // Volumes holds the data of persistent volumes. Purge leaves it to the node, which knows what is to be retained.
 func (d Dir) Volumes() string { return d.join("volumes") }
 
+// ConfigState is how the running process stands to its configuration file.
+func (d Dir) ConfigState() string { return d.join("config-state.json") }
+
 // OldLog is where a log goes when it has grown large.
 func (d Dir) OldLog() string { return d.join("wherry.log.1") }
 
@@ -72,6 +75,10 @@ type Settings struct {
 	Format      int          `json:"format"`
 	PodCIDR     netip.Prefix `json:"podCIDR,omitzero"`
 	ServiceCIDR netip.Prefix `json:"serviceCIDR,omitzero"`
+	// Domain is empty for cluster.local.
+	Domain string `json:"domain,omitempty"`
+	// CloudProvider is empty unless it is external.
+	CloudProvider string `json:"cloudProvider,omitempty"`
 	// NodeName outlasts a change of the host's name, since pods are bound to it.
 	NodeName string `json:"nodeName,omitempty"`
 	// Containerd is the socket of the one that runs the pods, and empty for the built-in runtime.
@@ -146,7 +153,7 @@ func (d Dir) Claim() error {
 // Nothing may be mounted under it.
 func (d Dir) Purge() error {
 	// The settings go last, so that a purge that is cut short can be run again.
-	for _, entry := range append(d.contents(), d.Log(), d.OldLog(), d.pid(), d.settings(), d.lock()) {
+	for _, entry := range append(d.contents(), d.Log(), d.OldLog(), d.ConfigState(), d.pid(), d.settings(), d.lock()) {
 		if err := os.RemoveAll(entry); err != nil {
 			return d.explain("empty", err)
 		}

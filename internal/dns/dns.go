@@ -38,6 +38,8 @@ type Config struct {
 	PodCIDR, ServiceCIDR netip.Prefix
 	// Host is the root of the host's files.
 	Host fs.FS
+	// Domain is empty for cluster.local, and ResolvConf for the host's own.
+	Domain, ResolvConf string
 	// Ready is called once questions are answered.
 	Ready func()
 }
@@ -59,8 +61,8 @@ func Run(ctx context.Context, c Config) error {
 	serving, stopped := errgroup.WithContext(ctx)
 	s := server{
 		ctx:      stopped,
-		zone:     records.Zone{View: c.Source, Ranges: []netip.Prefix{c.PodCIDR, c.ServiceCIDR}},
-		upstream: newForwarder(c.Host, records.ServerAddress(c.ServiceCIDR)),
+		zone:     records.Zone{View: c.Source, Domain: c.Domain, Ranges: []netip.Prefix{c.PodCIDR, c.ServiceCIDR}},
+		upstream: newForwarder(c.Host, c.ResolvConf, records.ServerAddress(c.ServiceCIDR)),
 	}
 	context.AfterFunc(stopped, func() { _, _ = datagrams.Close(), streams.Close() }) // which ends both servers
 	serving.Go((&dns.Server{PacketConn: datagrams, Handler: s, UDPSize: dns.DefaultMsgSize}).ActivateAndServe)
@@ -122,7 +124,7 @@ func (s server) resolve(reply *dns.Msg, q query) {
 			reply.Rcode = dns.RcodeNameError
 		}
 		if len(answer.Records) == 0 {
-			reply.Ns = []dns.RR{records.Authority()}
+			reply.Ns = []dns.RR{s.zone.Authority()}
 			return
 		}
 		alias, isAlias := answer.Records[0].(*dns.CNAME)

@@ -36,7 +36,8 @@ type cached struct {
 
 // forwarder asks the host's servers, and remembers what they say.
 type forwarder struct {
-	host fs.FS
+	host       fs.FS
+	resolvConf string
 	// own is never asked, should the host list it.
 	own      netip.Addr
 	cache    *lru.Cache
@@ -45,8 +46,8 @@ type forwarder struct {
 	preferred atomic.Int32
 }
 
-func newForwarder(host fs.FS, own netip.Addr) *forwarder {
-	return &forwarder{host: host, own: own, cache: lru.New(cachedAnswers), inFlight: make(chan struct{}, maxInFlight)}
+func newForwarder(host fs.FS, resolvConf string, own netip.Addr) *forwarder {
+	return &forwarder{host: host, resolvConf: resolvconf.Path(resolvConf), own: own, cache: lru.New(cachedAnswers), inFlight: make(chan struct{}, maxInFlight)}
 }
 
 // ask returns a message that is the caller's.
@@ -79,7 +80,7 @@ func (f *forwarder) ask(ctx context.Context, q query) *dns.Msg {
 
 // servers reads the file each time, since a laptop's changes with its network.
 func (f *forwarder) servers() (servers []netip.AddrPort) {
-	file, _ := resolvconf.Read(f.host, resolvconf.Host) // with none, the question fails
+	file, _ := resolvconf.Read(f.host, f.resolvConf) // with none, the question fails
 	for _, text := range file.Servers {
 		if address, err := netip.ParseAddr(text); err == nil && address != f.own {
 			servers = append(servers, netip.AddrPortFrom(address, serverPort))

@@ -55,7 +55,7 @@ func TestForwarding(t *testing.T) {
 	// Nothing listens at the first server.
 	host := fstest.MapFS{"etc/resolv.conf": {Data: []byte("nameserver 127.0.0.54\nnameserver 127.0.0.53\n")}}
 	const address = "127.0.0.1:10053"
-	listen(t, address, server{ctx: t.Context(), zone: records.Zone{View: cluster.View()}, upstream: newForwarder(host, netip.Addr{})})
+	listen(t, address, server{ctx: t.Context(), zone: records.Zone{View: cluster.View()}, upstream: newForwarder(host, "", netip.Addr{})})
 
 	for _, step := range []struct{ network, name, want string }{
 		{"udp", "one.test.", "NOERROR, 1 records, 1 asked"},

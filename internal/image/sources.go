@@ -20,23 +20,44 @@ type registryRules struct {
 	authorities []byte
 }
 
-// UseRegistries sets the mirrors and authorities of later pulls. Call it before the store is shared.
+// UseRegistries sets the mirrors and authorities of later pulls. After an error, the earlier ones stay.
 func (s *Store) UseRegistries(settings map[string]config.Registry) error {
-	s.registries = map[string]registryRules{}
+	registries, err := readRegistries(settings)
+	if err == nil {
+		s.registries.Store(&registries)
+	}
+	return err
+}
+
+// CheckRegistries returns the error that UseRegistries would.
+func CheckRegistries(settings map[string]config.Registry) error {
+	_, err := readRegistries(settings)
+	return err
+}
+
+func readRegistries(settings map[string]config.Registry) (map[string]registryRules, error) {
+	registries := map[string]registryRules{}
 	for _, host := range slices.Sorted(maps.Keys(settings)) {
 		rules := registryRules{mirrors: settings[host].Mirrors}
 		if file := settings[host].CAFile; file != "" {
 			var err error
 			if rules.authorities, err = config.ReadText(file); err != nil {
-				return fmt.Errorf("the caFile of the registry %s: %w", host, err)
+				return nil, fmt.Errorf("node.registries: the caFile of the registry %s: %w", host, err)
 			}
 			if !x509.NewCertPool().AppendCertsFromPEM(rules.authorities) {
-				return fmt.Errorf("the caFile of the registry %s: %s holds no certificate in PEM form", host, file)
+				return nil, fmt.Errorf("node.registries: the caFile of the registry %s: %s holds no certificate in PEM form", host, file)
 			}
 		}
-		s.registries[host] = rules
+		registries[host] = rules
 	}
-	return nil
+	return registries, nil
+}
+
+func (s *Store) rulesOf(host string) registryRules {
+	if registries := s.registries.Load(); registries != nil {
+		return (*registries)[host]
+	}
+	return registryRules{}
 }
 
 func hostOf(name string) string {
@@ -47,9 +68,9 @@ func hostOf(name string) string {
 // sources lists the names under which to ask for an image, in order. Its own registry comes last.
 func (s *Store) sources(normalized string) (names []string) {
 	host, path, _ := strings.Cut(normalized, "/")
-	places := slices.Clone(s.registries[host].mirrors)
+	places := slices.Clone(s.rulesOf(host).mirrors)
 	if heir, isMoved := moved[host]; isMoved {
-		host, places = heir, append(places, s.registries[heir].mirrors...)
+		host, places = heir, append(places, s.rulesOf(heir).mirrors...)
 	}
 	for _, place := range append(places, host) {
 		names = append(names, place+"/"+path)
@@ -59,7 +80,7 @@ func (s *Store) sources(normalized string) (names []string) {
 
 // trusted returns nil where the system's authorities are all.
 func (s *Store) trusted(host string) *x509.CertPool {
-	extra := s.registries[host].authorities
+	extra := s.rulesOf(host).authorities
 	if extra == nil {
 		return nil
 	}

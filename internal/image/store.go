@@ -57,7 +57,7 @@ type Progress func(done, total int64)
 type Store struct {
 	dir        string
 	limits     limits
-	registries map[string]registryRules
+	registries atomic.Pointer[map[string]registryRules]
 	cached     atomic.Pointer[snapshot]
 }
 

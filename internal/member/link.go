@@ -12,6 +12,8 @@ import (
 type Link struct {
 	// API acts as the node.
 	API *rest.Config
+	// Marker may set any label or taint of the Node. Only a server's own node has one.
+	Marker *rest.Config
 	// Serving gives the certificate of the node's port, whose callers have theirs from ClientCAs.
 	Serving   func(*tls.ClientHelloInfo) (*tls.Certificate, error)
 	ClientCAs *x509.CertPool

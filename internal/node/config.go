@@ -12,6 +12,7 @@ import (
 	"github.com/wherry-io/wherry/internal/agent/podfiles"
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/datadir"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/network"
 	"github.com/wherry-io/wherry/internal/runtime"
 	"github.com/wherry-io/wherry/internal/runtime/containerd"
@@ -29,10 +30,15 @@ const kubeletDir = "/var/lib/kubelet"
 type Config struct {
 	Name, DataDir        string
 	PodCIDR, ServiceCIDR netip.Prefix
-	Settings             config.Node
+	// Domain is empty for cluster.local.
+	Domain   string
+	Settings config.Node
+	// Edited, if set, has the settings as they change while the node runs.
+	Edited *latest.Value[config.State]
 	// Containerd is its socket, and empty for the built-in runtime.
 	Containerd string
-	// Address is where other machines reach this one. The zero value stands for the default route's.
+	// Address is where other machines reach this one. The zero value stands for that of
+	// Settings, or else the default route's, which is followed.
 	Address netip.Addr
 	// AskForRange has the node get its part of PodCIDR from the API, and remember it. Otherwise it starts with the first.
 	AskForRange bool
@@ -44,13 +50,6 @@ func BridgeAddress(c Config) netip.Addr {
 		return netip.Addr{}
 	}
 	return c.network().Gateway()
-}
-
-func (c Config) address() netip.Addr {
-	if c.Address.IsValid() {
-		return c.Address
-	}
-	return network.HostAddress()
 }
 
 // id tells this cluster from others on the machine, however its data folder is spelt.

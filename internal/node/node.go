@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 
@@ -22,6 +23,7 @@ import (
 	"github.com/wherry-io/wherry/internal/image"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/discovery"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/member"
 	"github.com/wherry-io/wherry/internal/mount"
 	"github.com/wherry-io/wherry/internal/network"
@@ -35,8 +37,9 @@ import (
 // Node is a machine that is ready to run pods.
 type Node struct {
 	config Config
-	// runtime is nil when containerd runs the pods.
+	// runtime and images are nil when containerd runs the pods.
 	runtime *runtime.Runtime
+	images  *image.Store
 }
 
 // Check returns all that this machine lacks to be a node, each with its remedy. It changes nothing.
@@ -44,7 +47,11 @@ func Check(c Config) []error {
 	if os.Geteuid() != 0 {
 		return []error{errors.New("running containers needs root: use sudo, or --no-node for the control plane alone")}
 	}
-	return append(checkRuntime(c), network.Check(c.network())...)
+	problems := append(checkRuntime(c), network.Check(c.network())...)
+	if err := errors.Join(c.checkAddress(), CheckSettings(c)); err != nil {
+		problems = append(problems, err)
+	}
+	return problems
 }
 
 // Prepare sets up what needs no API server, or takes it over from an earlier run. After an error,
@@ -64,12 +71,11 @@ func Prepare(c Config) (*Node, error) {
 	return n, n.prepareRuntime()
 }
 
-func (n *Node) prepareRuntime() (err error) {
+func (n *Node) prepareRuntime() error {
 	if n.config.Containerd != "" {
 		return prepareContainerd(n.config)
 	}
-	n.runtime, err = prepareBuiltIn(n.config)
-	return err
+	return n.prepareBuiltIn()
 }
 
 // Run serves the cluster until ctx ends, and may be called once. Containers keep running afterwards.
@@ -82,14 +88,16 @@ func (n *Node) Run(ctx context.Context, link member.Link) error {
 }
 
 func (n *Node) run(ctx context.Context, link member.Link) error {
-	c := n.config
-	policy, err := c.Settings.Pressure()
-	if err != nil {
-		return err
-	}
+	c, edited := n.config, n.config.liveSettings()
 	asNode, err := client.New(link.API)
 	if err != nil {
 		return err
+	}
+	var marker *client.Client
+	if link.Marker != nil {
+		if marker, err = client.New(link.Marker); err != nil {
+			return err
+		}
 	}
 	source := live.New(asNode)
 	defer source.Close()
@@ -105,12 +113,17 @@ func (n *Node) run(ctx context.Context, link member.Link) error {
 		return err
 	}
 	settings := c.volumes()
-	settings.Client, settings.Disks.Spare = asNode, policy.DiskFloor
+	settings.Client, settings.Disks.Spare = asNode, diskFloor(edited)
 	volumes, err := volume.Open(settings)
 	if err != nil {
 		return fmt.Errorf("prepare the node's volumes: %w", err)
 	}
-	port, err := listenForServers(c.address(), link.Exposed)
+	first, pinned := c.address()
+	address := latest.Of(first)
+	if !pinned {
+		first = netip.IPv4Unspecified()
+	}
+	port, err := listenForServers(first, link.Exposed)
 	if err != nil {
 		return err
 	}
@@ -135,20 +148,23 @@ func (n *Node) run(ctx context.Context, link member.Link) error {
 		provisioner.Run(ctx, provisioner.Config{NodeName: c.Name, Disks: settings.Disks, Client: asNode, Source: storage})
 		return nil
 	})
-	policies := serveNetwork(ctx, parts, c, asNode, everything)
+	if !pinned {
+		parts.Go(func() error { return followAddress(ctx, address) })
+	}
+	n.followRegistries(ctx, parts, edited)
+	policies := serveNetwork(ctx, parts, c, address, asNode, everything)
 	if link.Started != nil {
 		link.Started()
 	}
 	parts.Go(func() error {
 		defer agentDone()
 		return agent.Run(ctx, agent.Config{
-			Name: c.Name, Address: c.address(), Mesh: c.self(), LeaseSeconds: c.Settings.LeaseSeconds,
-			DNS: records.ServerAddress(c.ServiceCIDR), Fence: policies.Admit,
-			Socket: Socket(c), RuntimeClient: runtimeClient, Sysctls: c.Settings.AllowedSysctls,
+			Name: c.Name, Address: address, Settings: edited, Mesh: c.self(),
+			DNS: records.ServerAddress(c.ServiceCIDR), Domain: c.Domain, Fence: policies.Admit,
+			Socket: Socket(c), RuntimeClient: runtimeClient,
 			Files: c.podFiles(), SeccompDir: filepath.Join(c.dataDir(), "seccomp"),
-			Manifests: c.manifestDir(), Pressure: policy, IgnoreStorageLimits: c.Settings.IgnoreStorageLimits,
-			Volumes: volumes, Storage: storage,
-			Client: asNode, Source: source, Port: port, Serving: link.Serving, ClientCAs: link.ClientCAs,
+			Manifests: c.manifestDir(), Volumes: volumes, Storage: storage,
+			Client: asNode, Source: source, Marker: marker, Port: port, Serving: link.Serving, ClientCAs: link.ClientCAs,
 		})
 	})
 	return parts.Wait()

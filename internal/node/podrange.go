@@ -102,7 +102,8 @@ func (c Config) askForRange(ctx context.Context, asNode *client.Client, nodes *l
 		}
 		self := c.self()
 		self.Asks = true
-		self.Describe(next, c.address())
+		address, _ := c.address()
+		self.Describe(next, address)
 		err := loop.Carry(ctx, asNode, nodes, plan.Plan{Writes: []plan.Write{write(next)}}).Err
 		if err == nil {
 			break

@@ -20,11 +20,7 @@ func checkRuntime(c Config) []error {
 	if c.Containerd == "" {
 		return runtime.Check(c.runtime())
 	}
-	problems := containerd.Check(c.containerd())
-	if len(c.Settings.Registries) > 0 || c.Settings.ImageArchives != "" {
-		problems = append(problems, errors.New("node.registries and node.imageArchives are for the built-in runtime: take them out, and configure containerd's images in containerd"))
-	}
-	return problems
+	return containerd.Check(c.containerd())
 }
 
 func prepareContainerd(c Config) error {
@@ -39,27 +35,27 @@ func prepareContainerd(c Config) error {
 	return containerd.Prepare(c.containerd(), containerd.Plugin{Name: network.PluginName, ConfList: confList})
 }
 
-func prepareBuiltIn(c Config) (_ *runtime.Runtime, err error) {
-	config := c.runtime()
+func (n *Node) prepareBuiltIn() (err error) {
+	c, config := n.config, n.config.runtime()
 	if config.Images, err = image.Open(c.imageDir()); err != nil {
-		return nil, fmt.Errorf("open the image store: %w", err)
+		return fmt.Errorf("open the image store: %w", err)
 	}
 	if err := config.Images.UseRegistries(c.Settings.Registries); err != nil {
-		return nil, err
+		return err
 	}
 	if folder := c.Settings.ImageArchives; folder != "" {
 		if err := config.Images.LoadFolder(context.Background(), folder); err != nil {
-			return nil, err
+			return err
 		}
 	}
 	if config.Network, err = network.Up(c.network()); err != nil {
-		return nil, fmt.Errorf("set up the pod network: %w", err)
+		return fmt.Errorf("set up the pod network: %w", err)
 	}
-	opened, err := runtime.Open(config)
-	if err != nil {
-		return nil, fmt.Errorf("open the container runtime: %w", err)
+	if n.runtime, err = runtime.Open(config); err != nil {
+		return fmt.Errorf("open the container runtime: %w", err)
 	}
-	return opened, nil
+	n.images = config.Images
+	return nil
 }
 
 // listenCRI opens the built-in runtime's socket. Whoever can connect to it is root.

@@ -2,21 +2,25 @@
 package resolvconf
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
+	"path"
 	"slices"
 	"strings"
 )
 
-// Host is where the file is, from the root.
-const Host = "etc/resolv.conf"
+// Path is where the file is from the root: at the absolute path that was chosen, or else the usual one.
+func Path(chosen string) string {
+	return strings.TrimPrefix(path.Clean(cmp.Or(chosen, "/etc/resolv.conf")), "/")
+}
 
 // File is the content of a resolv.conf.
 type File struct{ Servers, Searches, Options []string }
 
 // Read takes a file that is not there for an empty one.
-func Read(root fs.FS, path string) (File, error) {
-	text, err := fs.ReadFile(root, path)
+func Read(root fs.FS, name string) (File, error) {
+	text, err := fs.ReadFile(root, name)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}

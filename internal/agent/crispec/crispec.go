@@ -46,11 +46,7 @@ func labels(pod *corev1.Pod) map[string]string {
 }
 
 // Sandbox describes one attempt at a pod's sandbox.
-func Sandbox(pod *corev1.Pod, attempt int32, logDir string, resolver podnet.Resolver) (*cri.PodSandboxConfig, error) {
-	hostname, err := podnet.Hostname(pod)
-	if err != nil {
-		return nil, err
-	}
+func Sandbox(pod *corev1.Pod, attempt int32, logDir, hostname string, resolver podnet.Resolver) (*cri.PodSandboxConfig, error) {
 	config := &cri.PodSandboxConfig{
 		Metadata: &cri.PodSandboxMetadata{Name: pod.Name, Namespace: pod.Namespace, Uid: string(pod.UID), Attempt: uint32(attempt)},
 		Hostname: hostname, LogDirectory: logDir, Labels: labels(pod),

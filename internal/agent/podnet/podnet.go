@@ -25,7 +25,18 @@ const (
 	maxSearches = 32
 )
 
-func names(pod *corev1.Pod) (short, full string) {
+// Site is the node and the cluster that a pod is in.
+type Site struct {
+	// Root is the node's root file system, and ResolvConf a path in it.
+	Root       fs.FS
+	ResolvConf string
+	// Domain is empty for cluster.local.
+	Domain string
+}
+
+func (s Site) domain() string { return cmp.Or(s.Domain, records.Domain) }
+
+func (s Site) names(pod *corev1.Pod) (short, full string) {
 	if override := pod.Spec.HostnameOverride; override != nil && *override != "" {
 		return *override, ""
 	}
@@ -34,14 +45,14 @@ func names(pod *corev1.Pod) (short, full string) {
 		short = strings.TrimRight(short[:maxLabel], "-.")
 	}
 	if pod.Spec.Subdomain != "" {
-		full = strings.Join([]string{short, pod.Spec.Subdomain, pod.Namespace, "svc", records.Domain}, ".")
+		full = strings.Join([]string{short, pod.Spec.Subdomain, pod.Namespace, "svc", s.domain()}, ".")
 	}
 	return short, full
 }
 
 // Hostname is empty for a pod that shares the node's.
-func Hostname(pod *corev1.Pod) (string, error) {
-	short, full := names(pod)
+func (s Site) Hostname(pod *corev1.Pod) (string, error) {
+	short, full := s.names(pod)
 	switch {
 	case pod.Spec.HostNetwork:
 		return "", nil
@@ -53,17 +64,17 @@ func Hostname(pod *corev1.Pod) (string, error) {
 	return full, nil
 }
 
-// Hosts returns a pod's /etc/hosts. node is the node's root file system.
-func Hosts(node fs.FS, pod *corev1.Pod, ip string) ([]byte, error) {
+// Hosts returns a pod's /etc/hosts.
+func (s Site) Hosts(pod *corev1.Pod, ip string) ([]byte, error) {
 	var out bytes.Buffer
 	if pod.Spec.HostNetwork {
-		own, err := fs.ReadFile(node, "etc/hosts")
+		own, err := fs.ReadFile(s.Root, "etc/hosts")
 		if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return nil, err
 		}
 		fmt.Fprintf(&out, "# Kubernetes-managed hosts file (host network).\n%s\n", bytes.TrimRight(own, "\n"))
 	} else {
-		short, full := names(pod)
+		short, full := s.names(pod)
 		fmt.Fprintf(&out, "# Kubernetes-managed hosts file.\n127.0.0.1\tlocalhost\n::1\tlocalhost ip6-localhost ip6-loopback\n%s\t%s\n",
 			ip, strings.TrimSpace(full+"\t"+short))
 	}
@@ -80,16 +91,16 @@ func Hosts(node fs.FS, pod *corev1.Pod, ip string) ([]byte, error) {
 type Resolver = resolvconf.File
 
 // ResolverOf returns a pod's resolver. server is the cluster's.
-func ResolverOf(node fs.FS, pod *corev1.Pod, server netip.Addr) (Resolver, error) {
+func (s Site) ResolverOf(pod *corev1.Pod, server netip.Addr) (Resolver, error) {
 	var r Resolver
 	if pod.Spec.DNSPolicy != corev1.DNSNone {
 		var err error
-		if r, err = nodeResolver(node, pod.Spec.HostNetwork); err != nil {
+		if r, err = s.nodeResolver(pod.Spec.HostNetwork); err != nil {
 			return r, err
 		}
 	}
 	if policy := pod.Spec.DNSPolicy; policy == corev1.DNSClusterFirstWithHostNet || policy == corev1.DNSClusterFirst && !pod.Spec.HostNetwork {
-		searches := []string{pod.Namespace + ".svc." + records.Domain, "svc." + records.Domain, records.Domain}
+		searches := []string{pod.Namespace + ".svc." + s.domain(), "svc." + s.domain(), s.domain()}
 		r = Resolver{Servers: []string{server.String()}, Searches: append(searches, r.Searches...), Options: []string{"ndots:5"}}
 	}
 	if own := pod.Spec.DNSConfig; own != nil {
@@ -121,8 +132,8 @@ func firstDistinct(all []string, limit int) []string {
 
 // nodeResolver looks past a resolver on loopback, which a pod with its own network cannot reach,
 // to the servers that systemd-resolved forwards to.
-func nodeResolver(node fs.FS, hostNetwork bool) (Resolver, error) {
-	r, err := resolvconf.Read(node, resolvconf.Host)
+func (s Site) nodeResolver(hostNetwork bool) (Resolver, error) {
+	r, err := resolvconf.Read(s.Root, s.ResolvConf)
 	if err != nil || hostNetwork || len(r.Servers) == 0 {
 		return r, err
 	}
@@ -131,7 +142,7 @@ func nodeResolver(node fs.FS, hostNetwork bool) (Resolver, error) {
 		return err == nil && address.IsLoopback()
 	})
 	if len(r.Servers) == 0 {
-		if behind, err := resolvconf.Read(node, "run/systemd/resolve/resolv.conf"); err == nil && len(behind.Servers) > 0 {
+		if behind, err := resolvconf.Read(s.Root, "run/systemd/resolve/resolv.conf"); err == nil && len(behind.Servers) > 0 {
 			return behind, nil
 		}
 	}

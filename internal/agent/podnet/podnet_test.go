@@ -38,7 +38,7 @@ func TestResolver(t *testing.T) {
 		{"", "{}", "{[] [] []}"},
 	} {
 		node := fstest.MapFS{"etc/resolv.conf": {Data: []byte(c.node)}, "run/systemd/resolve/resolv.conf": {Data: []byte("nameserver 192.0.2.53")}}
-		if got, err := ResolverOf(node, podOf(t, "p", c.spec), netip.MustParseAddr("10.96.0.10")); fmt.Sprint(got) != c.want || err != nil {
+		if got, err := (Site{Root: node, ResolvConf: "etc/resolv.conf"}).ResolverOf(podOf(t, "p", c.spec), netip.MustParseAddr("10.96.0.10")); fmt.Sprint(got) != c.want || err != nil {
 			t.Errorf("%q on %q: got %v, %v; want %s", c.spec, c.node, got, err, c.want)
 		}
 	}
@@ -51,11 +51,11 @@ func TestHostname(t *testing.T) {
 		{"p", "{subdomain: s, setHostnameAsFQDN: true}", "p.s.ns.svc.cluster.local"},
 		{"p", "{hostname: h, hostnameOverride: other.test}", "other.test"},
 	} {
-		if got, err := Hostname(podOf(t, c.name, c.spec)); got != c.want || err != nil {
+		if got, err := (Site{}).Hostname(podOf(t, c.name, c.spec)); got != c.want || err != nil {
 			t.Errorf("%s: got %q, %v; want %q", c.spec, got, err, c.want)
 		}
 	}
-	if got, err := Hostname(podOf(t, long, "{subdomain: s, setHostnameAsFQDN: true}")); err == nil {
+	if got, err := (Site{}).Hostname(podOf(t, long, "{subdomain: s, setHostnameAsFQDN: true}")); err == nil {
 		t.Errorf("%q is longer than the kernel allows", got)
 	}
 }

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -30,7 +31,7 @@ type Limits struct {
 // Rotator watches logs. A quiet one costs nothing, and a busy one a look now and then: each watch
 // fires once, and is set again after the look.
 type Rotator struct {
-	limits Limits
+	limits atomic.Pointer[Limits]
 	fd     int
 	events *os.File
 
@@ -51,8 +52,13 @@ func New(limits Limits) (*Rotator, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("watch container logs (raise the sysctl fs.inotify.max_user_instances): inotify_init", err)
 	}
-	return &Rotator{limits: limits, fd: fd, events: os.NewFile(uintptr(fd), "inotify"), armed: map[int32]*log{}}, nil
+	r := &Rotator{fd: fd, events: os.NewFile(uintptr(fd), "inotify"), armed: map[int32]*log{}}
+	r.SetLimits(limits)
+	return r, nil
 }
+
+// SetLimits applies to each log when it is next written.
+func (r *Rotator) SetLimits(limits Limits) { r.limits.Store(&limits) }
 
 // Watch rotates a log until drop is called. reopen has its writer start a new file at path.
 func (r *Rotator) Watch(path string, reopen func(context.Context) error) (drop func(), err error) {
@@ -80,7 +86,7 @@ func (r *Rotator) arm(l *log) error {
 	l.watch = int32(watch)
 	r.armed[l.watch] = l
 	// What was written while no watch was set makes no event, but a change of time does.
-	if info, err := os.Stat(l.path); err == nil && info.Size() >= r.limits.Size {
+	if info, err := os.Stat(l.path); err == nil && info.Size() >= r.limits.Load().Size {
 		return os.Chtimes(l.path, time.Time{}, time.Now())
 	}
 	return nil
@@ -101,7 +107,7 @@ func (r *Rotator) Run(ctx context.Context) {
 			return
 		}
 		select {
-		case <-time.After(r.limits.Every):
+		case <-time.After(r.limits.Load().Every):
 		case <-ctx.Done():
 		}
 		// Events on a file have no name, and so are all of one size.
@@ -125,7 +131,7 @@ func (r *Rotator) fired(watch int32) *log {
 
 func (r *Rotator) rotate(ctx context.Context, l *log) error {
 	info, err := os.Stat(l.path)
-	if err != nil || info.Size() < r.limits.Size {
+	if err != nil || info.Size() < r.limits.Load().Size {
 		return err
 	}
 	rotated := l.path + time.Now().UTC().Format(".20060102-150405.000")
@@ -139,7 +145,7 @@ func (r *Rotator) rotate(ctx context.Context, l *log) error {
 	dir, name := filepath.Split(l.path)
 	older, err := os.ReadDir(dir)
 	older = slices.DeleteFunc(older, func(entry os.DirEntry) bool { return !strings.HasPrefix(entry.Name(), name+".") })
-	for _, entry := range older[:max(len(older)-(r.limits.Files-1), 0)] {
+	for _, entry := range older[:max(len(older)-(r.limits.Load().Files-1), 0)] {
 		err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
 	}
 	return err

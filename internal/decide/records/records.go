@@ -2,6 +2,7 @@
 package records
 
 import (
+	"cmp"
 	"net/netip"
 	"slices"
 	"strings"
@@ -17,12 +18,11 @@ import (
 )
 
 const (
-	// Domain is the cluster's domain.
+	// Domain is the cluster's domain unless it was made with another.
 	Domain = "cluster.local"
 	// Port is where a node answers, behind the Service kube-dns. The host may have a server of its own on 53.
 	Port = 10053
 
-	zone = Domain + "."
 	// ttl is short, since a pod that is replaced keeps its name and not its address.
 	ttl           = 5
 	schemaVersion = "1.1.0"
@@ -40,9 +40,13 @@ func ServerAddress(services netip.Prefix) netip.Addr {
 // Zone is the cluster's names.
 type Zone struct {
 	View view.View
+	// Domain is empty for the usual one.
+	Domain string
 	// Ranges are the cluster's own. No other server is asked about an address in them.
 	Ranges []netip.Prefix
 }
+
+func (z Zone) origin() string { return cmp.Or(z.Domain, Domain) + "." }
 
 // Answer is what the zone says to a question.
 type Answer struct {
@@ -54,7 +58,8 @@ type Answer struct {
 }
 
 // Authority is the record that tells a resolver how long to remember an answer with no records.
-func Authority() dns.RR {
+func (z Zone) Authority() dns.RR {
+	zone := z.origin()
 	return &dns.SOA{Hdr: header(zone, dns.TypeSOA), Ns: "ns.dns." + zone, Mbox: "hostmaster." + zone, Serial: 1, Refresh: 7200, Retry: 1800, Expire: 86400, Minttl: ttl}
 }
 
@@ -64,7 +69,7 @@ func header(name string, recordType uint16) dns.RR_Header {
 
 // Lookup answers a question. An alias is returned whatever type was asked for, and is not followed.
 func (z Zone) Lookup(name string, wanted uint16) Answer {
-	lower := dns.CanonicalName(name)
+	lower, zone := dns.CanonicalName(name), z.origin()
 	var answer Answer
 	if address, reverse := reversed(lower); reverse {
 		answer = z.pointers(name, address)
@@ -88,7 +93,7 @@ func (z Zone) Lookup(name string, wanted uint16) Answer {
 // named returns every record of a name, whose labels are given from the zone downwards.
 func (z Zone) named(name string, labels []string) (answer Answer) {
 	if len(labels) == 0 {
-		return Answer{Records: []dns.RR{Authority(), &dns.NS{Hdr: header(name, dns.TypeNS), Ns: "ns.dns." + zone}}}
+		return Answer{Records: []dns.RR{z.Authority(), &dns.NS{Hdr: header(name, dns.TypeNS), Ns: "ns.dns." + z.origin()}}}
 	}
 	switch top, rest := labels[0], labels[1:]; {
 	case top == "dns-version" && len(rest) == 0:
@@ -130,7 +135,9 @@ type host struct {
 	ports   []discoveryv1.EndpointPort
 }
 
-func nameOf(service view.Key) string { return service.Name + "." + service.Namespace + ".svc." + zone }
+func (z Zone) nameOf(service view.Key) string {
+	return service.Name + "." + service.Namespace + ".svc." + z.origin()
+}
 
 func (z Zone) service(name, namespace, serviceName string, below []string) (answer Answer) {
 	service, presence := core.Service.Get(z.View, namespace, serviceName)
@@ -143,16 +150,16 @@ func (z Zone) service(name, namespace, serviceName string, below []string) (answ
 		}
 		return answer
 	}
-	key, hosts := core.Service.KeyOf(service), clusterHosts(service)
+	key, hosts := core.Service.KeyOf(service), z.clusterHosts(service)
 	byHostname := len(below) == 1 && !strings.HasPrefix(below[0], "_")
 	if byHostname || len(hosts) == 0 {
 		hosts = nil
 		for _, slice := range netrules.SlicesOf(z.View, key) {
-			hosts = append(hosts, endpointHosts(key, slice)...)
+			hosts = append(hosts, z.endpointHosts(key, slice)...)
 		}
 	}
 	for _, h := range hosts {
-		if len(below) == 0 || byHostname && h.name == below[0]+"."+nameOf(key) {
+		if len(below) == 0 || byHostname && h.name == below[0]+"."+z.nameOf(key) {
 			answer.Records = append(answer.Records, addressRecord(name, h.address))
 		}
 		for _, port := range h.ports {
@@ -166,14 +173,14 @@ func (z Zone) service(name, namespace, serviceName string, below []string) (answ
 	return answer
 }
 
-func clusterHosts(service *corev1.Service) (hosts []host) {
+func (z Zone) clusterHosts(service *corev1.Service) (hosts []host) {
 	var ports []discoveryv1.EndpointPort
 	for _, port := range service.Spec.Ports {
 		ports = append(ports, discoveryv1.EndpointPort{Name: &port.Name, Protocol: &port.Protocol, Port: &port.Port})
 	}
 	for _, text := range clusterIPs(service) {
 		if address, err := netip.ParseAddr(text); err == nil {
-			hosts = append(hosts, host{nameOf(core.Service.KeyOf(service)), address, ports})
+			hosts = append(hosts, host{z.nameOf(core.Service.KeyOf(service)), address, ports})
 		}
 	}
 	return hosts
@@ -186,13 +193,13 @@ func clusterIPs(service *corev1.Service) []string {
 var dashed = strings.NewReplacer(".", "-", ":", "-")
 
 // endpointHosts returns the ready endpoints. One with no hostname is named after its address.
-func endpointHosts(service view.Key, slice *discoveryv1.EndpointSlice) (hosts []host) {
+func (z Zone) endpointHosts(service view.Key, slice *discoveryv1.EndpointSlice) (hosts []host) {
 	for _, endpoint := range slice.Endpoints {
 		if len(endpoint.Addresses) == 0 || !ptr.Deref(endpoint.Conditions.Ready, true) {
 			continue
 		}
 		if address, err := netip.ParseAddr(endpoint.Addresses[0]); err == nil {
-			hosts = append(hosts, host{ptr.Deref(endpoint.Hostname, dashed.Replace(address.String())) + "." + nameOf(service), address, slice.Ports})
+			hosts = append(hosts, host{ptr.Deref(endpoint.Hostname, dashed.Replace(address.String())) + "." + z.nameOf(service), address, slice.Ports})
 		}
 	}
 	return hosts

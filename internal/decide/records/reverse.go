@@ -50,12 +50,12 @@ func (z Zone) pointers(name string, address netip.Addr) (answer Answer) {
 	var chosen, made []string
 	services, _ := core.Service.Select(z.View, servicesByAddress, address.String())
 	for _, service := range services {
-		chosen = append(chosen, nameOf(core.Service.KeyOf(service)))
+		chosen = append(chosen, z.nameOf(core.Service.KeyOf(service)))
 	}
 	endpointSlices, _ := discovery.EndpointSlice.Select(z.View, slicesByAddress, address.String())
 	for _, slice := range endpointSlices {
 		service, labelled := netrules.ServiceOf(slice)
-		for _, h := range endpointHosts(service, slice) {
+		for _, h := range z.endpointHosts(service, slice) {
 			switch {
 			case !labelled || h.address != address:
 			case !strings.HasPrefix(h.name, dashed.Replace(address.String())+"."):
