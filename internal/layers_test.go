@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"kind", "kinds"},
 	{"decide"},
 	{"migrate", "simulate", "why"},
-	{"atomicfile", "client", "config", "datadir", "detach", "diskuse", "drain", "footprint", "image", "latest", "loop", "member", "mount", "nft", "pki", "portcheck", "resolvconf", "service", "source", "store", "testhost", "volume"},
+	{"atomicfile", "backup", "client", "config", "datadir", "detach", "diskuse", "drain", "footprint", "image", "latest", "loop", "member", "mount", "nft", "pki", "portcheck", "resolvconf", "service", "source", "store", "testhost", "volume"},
 	{"agent", "apiserver", "controllers", "dns", "fence", "network", "provisioner", "proxy", "router", "runtime"},
 	{"cluster", "earlyinit", "node"},
 	{"cli"},

@@ -20,7 +20,7 @@ type customServer struct {
 	*apiextensions.CustomResourceDefinitions
 }
 
-func newCustomServer(config genericserver.Config, decorator generic.StorageDecorator, services webhook.ServiceResolver) (customServer, error) {
+func newCustomServer(config genericserver.Config, decorator generic.StorageDecorator, services webhook.ServiceResolver, alone bool) (customServer, error) {
 	config.Serializer = apiextensions.Codecs
 	config.RESTOptionsGetter = asProtobuf(decorator, apiextensions.Codecs, apiextensionsv1.SchemeGroupVersion)
 	config.MergedResourceConfig = apiextensions.DefaultAPIResourceConfigSource()
@@ -40,8 +40,8 @@ func newCustomServer(config genericserver.Config, decorator generic.StorageDecor
 			AuthResolverWrapper:  reach.Directly,
 		},
 	}).Complete().New(genericserver.NewEmptyDelegate())
-	if err != nil {
-		return customServer{}, err
+	if err != nil || !alone {
+		return customServer{server}, err
 	}
 	return customServer{server}, server.Informers.Apiextensions().V1().CustomResourceDefinitions().Informer().SetTransform(backdate)
 }

@@ -38,7 +38,18 @@ func (s *Server) openOperation(ctx, running context.Context) (err error) {
 		return err
 	}
 	s.config.Storage = o.census.counting(encrypting(s.config.Storage, o.keys))
+	if s.config.Etcd != nil {
+		return s.convertShared(ctx)
+	}
 	return o.keys.Convert(ctx, s.config.Store, storedAt)
+}
+
+// StoreHealth returns why writes fail, or nil.
+func (c Config) StoreHealth() error {
+	if c.Etcd != nil {
+		return c.Etcd.Healthy()
+	}
+	return c.Store.Healthy()
 }
 
 func (s *Server) configureOperation(config *genericserver.Config) {
@@ -54,11 +65,14 @@ func (s *Server) configureOperation(config *genericserver.Config) {
 	// The library's other check, "log", flushes the log every minute; ours has no buffer.
 	ping := func() []healthz.HealthChecker { return []healthz.HealthChecker{healthz.PingHealthz} }
 	config.HealthzChecks, config.LivezChecks, config.ReadyzChecks = ping(), ping(), ping()
-	config.AddReadyzChecks(healthz.NamedCheck("store", func(*http.Request) error { return s.config.Store.Healthy() }))
+	config.AddReadyzChecks(healthz.NamedCheck("store", func(*http.Request) error { return s.config.StoreHealth() }))
 	config.AddReadyzChecks(o.keys.Checks...)
 
 	chain := config.BuildHandlerChainFunc
 	config.BuildHandlerChainFunc = func(api http.Handler, config *genericserver.Config) http.Handler {
+		if s.config.Etcd != nil {
+			api = guardable(api)
+		}
 		return chain(o.drain.guard(o.census.beforeScrapes(checkBodies(api, config)), config), config)
 	}
 }

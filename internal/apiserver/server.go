@@ -35,6 +35,7 @@ import (
 	"github.com/wherry-io/wherry/internal/apiserver/registry"
 	"github.com/wherry-io/wherry/internal/apiserver/reviews"
 	"github.com/wherry-io/wherry/internal/apiserver/tokens"
+	"github.com/wherry-io/wherry/internal/backup"
 	"github.com/wherry-io/wherry/internal/client"
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/decide/authz"
@@ -47,13 +48,15 @@ import (
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/store"
+	"github.com/wherry-io/wherry/internal/store/etcd"
 	"github.com/wherry-io/wherry/internal/version"
 )
 
 type Config struct {
 	Storage generic.StorageDecorator
-	// Store is what Storage keeps the objects in.
+	// Store is what Storage keeps the objects in, or else Etcd is, which other servers may share.
 	Store     *store.DB
+	Etcd      *etcd.Client
 	Authority *pki.Authority
 	// Components are the checks behind `kubectl get componentstatuses`.
 	Components registry.Components
@@ -165,7 +168,7 @@ func (s *Server) build(ctx context.Context) error {
 	s.extend(config, served.order)
 	s.letNodesJoin(config)
 	completed := config.Complete(nil)
-	if s.custom, err = newCustomServer(*config, s.config.Storage, reach.NewServices(s.Source)); err != nil {
+	if s.custom, err = newCustomServer(*config, s.config.Storage, reach.NewServices(s.Source), s.config.Etcd == nil); err != nil {
 		return err
 	}
 	if s.generic, err = completed.New("wherry", s.custom.GenericAPIServer); err != nil {
@@ -183,6 +186,7 @@ func (s *Server) build(ctx context.Context) error {
 	mux.Handle("/openapi/v2", documents)
 	mux.Handle("/openapi/v3", documents)
 	mux.HandlePrefix("/openapi/v3/", documents)
+	mux.HandleFunc(backup.SnapshotPath, s.serveSnapshot)
 	return s.Tokens.Publish(mux)
 }
 
@@ -220,6 +224,7 @@ func (s *Server) routes(ctx context.Context, config *genericserver.Config) (*rou
 	if err != nil {
 		return nil, err
 	}
+	services.View = s.Source
 	s.resources[core.Service].Allocate = services.Allocate
 	s.resources[resource.ResourceClaim].Allocate = s.grantAdminAccess
 	s.resources[resource.ResourceClaimTemplate].Allocate = s.grantAdminAccess

@@ -26,6 +26,7 @@ import (
 	"github.com/wherry-io/wherry/internal/member"
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/store"
+	"github.com/wherry-io/wherry/internal/store/etcd"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -35,10 +36,14 @@ const DefaultServiceCIDR = "10.96.0.0/16"
 // Config describes a cluster. The zero value is a control plane in memory, on a free loopback port.
 type Config struct {
 	// Store holds the objects. The caller closes it, after the cluster.
-	Store     *store.DB
+	Store *store.DB
+	// Shared, if set, takes the place of Store.
+	Shared    *Shared
 	Authority *pki.Authority
 	// Listener is where the API is served. The cluster closes it.
-	Listener    net.Listener
+	Listener net.Listener
+	// HostAddress, if set, gives the address to publish for a Listener that is on all.
+	HostAddress func() netip.Addr
 	ServiceCIDR netip.Prefix
 	// PodCIDR is what the nodes share. Without it, no machine can join.
 	PodCIDR netip.Prefix
@@ -70,6 +75,8 @@ type Cluster struct {
 	running sync.WaitGroup
 	// ownStore is the store, if the cluster made it.
 	ownStore *store.DB
+	// presence is set on etcd.
+	presence *etcd.Presence
 }
 
 // Start returns once the cluster is usable: the API answers, the default service account exists,
@@ -125,7 +132,7 @@ func (c *Cluster) run(part func(context.Context) error) {
 
 func (c *Cluster) fillInConfig() (err error) {
 	config := &c.config
-	if config.Store == nil {
+	if config.Store == nil && config.Shared == nil {
 		c.ownStore = store.OpenMemory()
 		config.Store = c.ownStore
 	}
@@ -150,12 +157,20 @@ func (c *Cluster) start() error {
 	}
 	config, addresses := c.config, addressesOf(c.config)
 	api := apiserver.Config{
-		Storage: config.Store.Decorator(), Store: config.Store, Authority: config.Authority,
+		Store: config.Store, Authority: config.Authority,
 		Address: addresses.local.String(), ServiceCIDR: config.ServiceCIDR, Settings: config.Settings.APIServer,
 		Controllers: config.Settings.Controllers,
 	}
 	api.ForNodes = enrol.Cluster{PodCIDR: config.PodCIDR, ServiceCIDR: config.ServiceCIDR, Domain: config.Domain}
-	api.Components = c.healthChecks()
+	if config.Shared == nil {
+		api.Storage = config.Store.Decorator()
+	} else {
+		api.Storage, api.Etcd = config.Shared.Etcd.Decorator(), config.Shared.Etcd
+		if err := c.enter(); err != nil {
+			return err
+		}
+	}
+	api.Components = c.healthChecks(api.StoreHealth)
 	if config.Node != nil {
 		api.LocalNode = config.Node.Name
 	}
@@ -166,16 +181,18 @@ func (c *Cluster) start() error {
 
 	permitted := make(chan struct{})
 	c.run(func(ctx context.Context) error {
-		return controllers.Run(ctx, controllers.Config{
+		return c.control(ctx, controllers.Config{
 			Source: c.server.Source, Admin: c.server.OwnConfig(), As: c.server.ClientConfig,
 			Chosen: config.Settings.Controllers, Scheduler: config.Settings.Scheduler,
 			Authority: config.Authority, SignToken: c.server.Tokens.ForSecret,
-			System: system.Config{ServiceCIDR: config.ServiceCIDR, API: addresses.forPods},
+			System: system.Config{ServiceCIDR: config.ServiceCIDR, API: addresses.inCluster(config.HostAddress)},
 		}, func() { close(permitted) })
 	})
 	patient, release := c.whilePatient()
 	defer release()
-	c.running.Go(func() { c.stopIfStoreFails(patient) })
+	if config.Store != nil {
+		c.running.Go(func() { c.stopIfStoreFails(patient) })
+	}
 	select {
 	case <-permitted:
 	case <-patient.Done():
@@ -191,14 +208,24 @@ func (c *Cluster) start() error {
 	} else if err != nil {
 		klog.ErrorS(err, "Admission keeps the cluster from becoming usable; serving the API so that it can be corrected")
 	}
+	if config.Shared != nil {
+		return c.serveShared(addresses)
+	}
 	c.run(c.server.Publish)
 	return c.serve(addresses)
 }
 
+func (c *Cluster) control(ctx context.Context, config controllers.Config, started func()) error {
+	if c.config.Shared != nil {
+		return c.controlShared(ctx, config, started)
+	}
+	return controllers.Run(ctx, config, started)
+}
+
 // healthChecks uses the names that Kubernetes gives these parts. One that fails ends c.ctx.
-func (c *Cluster) healthChecks() map[string]func() error {
+func (c *Cluster) healthChecks(stored func() error) map[string]func() error {
 	running := func() error { return context.Cause(c.ctx) }
-	checks := map[string]func() error{"etcd-0": c.config.Store.Healthy, "controller-manager": running, "scheduler": running}
+	checks := map[string]func() error{"etcd-0": stored, "controller-manager": running, "scheduler": running}
 	if !c.config.Settings.Controllers.Runs(corev1.DefaultSchedulerName) {
 		checks["scheduler"] = func() error { return errors.New("switched off under `controllers` in the configuration") }
 	}
@@ -218,6 +245,8 @@ func (c *Cluster) startNode() error {
 		Marker:  c.server.OwnConfig(),
 		Serving: serving.GetCertificate, ClientCAs: c.config.Authority.Pool(),
 	}
+	// Other servers come to this node for logs and exec.
+	link.Exposed = c.config.Shared != nil && !addressesOf(c.config).listening.Addr().IsLoopback()
 	link.API.UserAgent = "kubelet"
 	c.run(func(ctx context.Context) error { return node.Run(ctx, link) })
 	return nil

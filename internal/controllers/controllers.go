@@ -43,6 +43,9 @@ type Config struct {
 	// Authority and SignToken make the credentials that planners hand out.
 	Authority *pki.Authority
 	SignToken accounts.Sign
+	// Standby is for a server that does not lead. Run then only follows what the planners read, makes the
+	// objects that are missing, and returns.
+	Standby bool
 }
 
 // Run runs the chosen controllers until ctx ends. It calls started once they have their permissions.
@@ -69,6 +72,10 @@ func Run(ctx context.Context, config Config, started func()) error {
 	admin, err := client.New(config.Admin)
 	if err != nil {
 		return err
+	}
+	if config.Standby {
+		standBy(ctx, config, objects, admin, started)
+		return nil
 	}
 	clients := map[string]*client.Client{}
 	for _, planner := range config.System.Planners {

@@ -19,8 +19,6 @@ import (
 	"os"
 	"slices"
 	"time"
-
-	"github.com/wherry-io/wherry/internal/atomicfile"
 )
 
 const (
@@ -93,11 +91,7 @@ func OpenAuthority(file string) (*Authority, error) {
 	if err != nil || authority == stored {
 		return authority, err
 	}
-	key, err := encodeKey(authority.key)
-	if err != nil {
-		return nil, err
-	}
-	return authority, atomicfile.Write(file, append(authority.PEM(), key...), 0o600)
+	return authority, authority.Save(file)
 }
 
 // NearsEnd reports whether the next OpenAuthority will extend the authority.
@@ -132,15 +126,11 @@ func ReadAuthority(file string) (*Authority, error) {
 	if err != nil {
 		return nil, err
 	}
-	pair, err := tls.X509KeyPair(data, data)
+	authority, err := ParseAuthority(data)
 	if err != nil {
 		return nil, fmt.Errorf("the certificate authority in %s is damaged: %w", file, err)
 	}
-	key, ok := pair.PrivateKey.(*ecdsa.PrivateKey)
-	if !ok || !pair.Leaf.IsCA {
-		return nil, fmt.Errorf("%s does not hold an ECDSA certificate authority", file)
-	}
-	return &Authority{Certificate: pair.Leaf, key: key}, nil
+	return authority, nil
 }
 
 // PEM is the authority's certificate, for those who must trust it.

@@ -16,13 +16,15 @@ type Value struct {
 	// Prefix is that of its resource, with a slash at both ends. Key begins with it.
 	Prefix, Key string
 	Data        []byte
+	// Expires is in Unix seconds; 0 is never.
+	Expires int64
 }
 
 // Values yields every object.
 func (db *DB) Values() iter.Seq[Value] {
 	return func(yield func(Value) bool) {
 		for _, c := range db.everything() {
-			if !yield(Value{c.table.prefix, c.after.key, c.after.value}) {
+			if !yield(Value{c.table.prefix, c.after.key, c.after.value, c.after.expires}) {
 				return
 			}
 		}
@@ -84,16 +86,7 @@ func (f *file) replace(all []*change, revision uint64) (folder string, err error
 	if err != nil {
 		return "", cmp.Or(err, os.Remove(handle.Name()))
 	}
-	written := summary{revision: revision}
-	err = next.Update(func(tx *bolt.Tx) (err error) {
-		if err := writeEmpty(tx); err != nil {
-			return err
-		}
-		if written.total, err = rewrite(tx, all); err != nil {
-			return err
-		}
-		return tx.Bucket([]byte(metaBucket)).Put([]byte(summaryKey), written.encode())
-	})
+	written, err := fill(next, all, revision)
 	if err == nil {
 		err = os.Rename(handle.Name(), target)
 	}
@@ -105,4 +98,19 @@ func (f *file) replace(all []*change, revision uint64) (folder string, err error
 	f.size.Store(0)
 	_ = f.measure() // the next commit measures again, and reports
 	return filepath.Dir(target), nil
+}
+
+// fill writes a whole store into an empty file.
+func fill(db *bolt.DB, all []*change, revision uint64) (summary, error) {
+	written := summary{revision: revision}
+	err := db.Update(func(tx *bolt.Tx) (err error) {
+		if err := writeEmpty(tx); err != nil {
+			return err
+		}
+		if written.total, err = rewrite(tx, all); err != nil {
+			return err
+		}
+		return tx.Bucket([]byte(metaBucket)).Put([]byte(summaryKey), written.encode())
+	})
+	return written, err
 }

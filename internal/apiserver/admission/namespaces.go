@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/admission"
 
 	"github.com/wherry-io/wherry/internal/apiserver/registry"
+	"github.com/wherry-io/wherry/internal/store/etcd"
 )
 
 var permanent = []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic}
@@ -63,14 +64,32 @@ func (n *Namespaces) Admit(ctx context.Context, request admission.Attributes, _ 
 	})
 	context.AfterFunc(ctx, func() { n.change(namespace, func(g *gate) { g.creating-- }) })
 
-	stored, err := n.stored.Read(ctx, "", namespace)
-	if err != nil {
-		return err
-	}
-	if closing || stored.GetDeletionTimestamp() != nil {
+	version, err := n.open(ctx, request)
+	if err == nil && closing {
 		return terminating(request)
 	}
-	return nil
+	if err != nil || !etcd.Shared(ctx) {
+		return err
+	}
+	// Another server does not see this one's gates, so the write itself must find the namespace open.
+	key, err := n.stored.KeyFunc(ctx, namespace)
+	etcd.WhileUnchanged(ctx, key, version, func(ctx context.Context) error {
+		_, err := n.open(ctx, request)
+		return err
+	})
+	return err
+}
+
+// open returns the resource version of a request's namespace, if that takes new objects.
+func (n *Namespaces) open(ctx context.Context, request admission.Attributes) (version string, _ error) {
+	stored, err := n.stored.Read(ctx, "", request.GetNamespace())
+	if err != nil {
+		return "", err
+	}
+	if stored.GetDeletionTimestamp() != nil {
+		return "", terminating(request)
+	}
+	return stored.GetResourceVersion(), nil
 }
 
 func terminating(request admission.Attributes) error {

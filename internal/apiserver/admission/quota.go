@@ -15,6 +15,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/quota"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
+	"github.com/wherry-io/wherry/internal/store/etcd"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -69,6 +70,9 @@ func (q *Quota) Validate(ctx context.Context, attributes admission.Attributes, _
 	}
 	if err := q.catchUp(ctx, request, charge.Terms()); err != nil {
 		return err
+	}
+	if etcd.Shared(ctx) {
+		return q.checkInTurn(ctx, request, charge)
 	}
 	l, release := q.open(request.Resource.Key(request.Namespace, ""))
 	l.mu.Lock()
@@ -135,6 +139,10 @@ func (q *Quota) check(ctx context.Context, request admit.Request, charge *quota.
 		return nil
 	}
 	// The room may have been freed a moment ago. The store also shows what came of the requests that have ended.
+	return q.checkStored(ctx, request, charge, inFlight)
+}
+
+func (q *Quota) checkStored(ctx context.Context, request admit.Request, charge *quota.Charge, inFlight []view.Object) error {
 	switch refusal := charge.Check(q.current.Direct(ctx), inFlight).(type) {
 	case nil:
 		return nil

@@ -14,6 +14,9 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation/field"
 
 	"github.com/wherry-io/wherry/internal/apiserver/registry"
+	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/source/live"
+	"github.com/wherry-io/wherry/internal/store/etcd"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -24,7 +27,11 @@ var apiService = types.NamespacedName{Namespace: "default", Name: "kubernetes"}
 
 // Services allocates for the Services of one store.
 type Services struct {
-	cidr netip.Prefix
+	// View shows what other servers have allocated. It must be set if there can be any.
+	View *live.Source
+
+	stored *registry.Resource
+	cidr   netip.Prefix
 
 	mu               sync.Mutex
 	addresses, ports pool
@@ -43,6 +50,7 @@ func ForServices(ctx context.Context, stored *registry.Resource, cidr netip.Pref
 	}
 	size := 1<<(32-cidr.Bits()) - 2
 	s := &Services{
+		stored:    stored,
 		cidr:      cidr,
 		addresses: pool{first: numberOf(cidr.Addr()) + 1, size: size, reserved: min(256, size/4), claims: map[int]claim{}, holds: holds(addressesOf)},
 		ports:     pool{first: firstNodePort, size: lastNodePort - firstNodePort + 1, reserved: 86, claims: map[int]claim{}, holds: holds(portsOf)},
@@ -92,10 +100,15 @@ func portsOf(service *corev1.Service) []int {
 }
 
 // Allocate claims what a valid Service asks for, and fills in what it leaves to the server.
-func (s *Services) Allocate(ctx context.Context, obj, _ view.Object) field.ErrorList {
+func (s *Services) Allocate(ctx context.Context, obj, old view.Object) field.ErrorList {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	service := obj.(*corev1.Service)
+	if etcd.Shared(ctx) {
+		known, _ := core.Service.List(s.View, "")
+		s.learn(known)
+		defer s.guard(ctx, service, old)
+	}
 	if err := s.address(ctx, service); err != nil {
 		return field.ErrorList{err}
 	}

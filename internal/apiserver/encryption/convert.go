@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"slices"
 	"strings"
 
@@ -19,18 +20,40 @@ import (
 // An encrypted value begins "k8s:enc:PROVIDER:VERSION:NAME:", and a plain one is protobuf or JSON.
 const encryptedMark, protobufMark = "k8s:enc:", "k8s\x00"
 
+// Stored is the objects of a store.
+type Stored interface {
+	Values() iter.Seq[store.Value]
+	// Rewrite stores new bytes, by key, for objects whose content stays the same.
+	Rewrite(forms map[string][]byte) error
+}
+
 // Convert brings every stored object under the first key of its resource, and has the store's file
 // written anew, so that nothing stays in it in plain text or under an earlier key. If any object
-// cannot be read, it changes nothing. Nobody else may write meanwhile.
-func (k *Keys) Convert(ctx context.Context, db *store.DB, resourceAt func(prefix string) schema.GroupResource) error {
+// cannot be read, it changes nothing. Nobody else may write to an embedded store meanwhile.
+func (k *Keys) Convert(ctx context.Context, db Stored, resourceAt func(prefix string) schema.GroupResource) error {
+	converted, err := k.convert(ctx, db.Values(), resourceAt)
+	if err != nil || k.path == "" {
+		return err
+	}
+	return rewrite(db, converted)
+}
+
+// Check fails if Convert would.
+func (k *Keys) Check(ctx context.Context, objects iter.Seq[store.Value], resourceAt func(prefix string) schema.GroupResource) error {
+	_, err := k.convert(ctx, objects, resourceAt)
+	return err
+}
+
+// convert returns, by key, the new form of each object that needs one.
+func (k *Keys) convert(ctx context.Context, objects iter.Seq[store.Value], resourceAt func(prefix string) schema.GroupResource) (map[string][]byte, error) {
 	converted := map[string][]byte{}
 	unreadable := map[need]*failure{}
-	for stored := range db.Values() {
+	for stored := range objects {
 		if k.path == "" && !bytes.HasPrefix(stored.Data, []byte(encryptedMark)) {
 			continue
 		}
 		if ctx.Err() != nil {
-			return context.Cause(ctx)
+			return nil, context.Cause(ctx)
 		}
 		resource := resourceAt(stored.Prefix)
 		needed := need{resource, keyOf(stored.Data)}
@@ -45,16 +68,17 @@ func (k *Keys) Convert(ctx context.Context, db *store.DB, resourceAt func(prefix
 			unreadable[needed] = &failure{object: strings.TrimPrefix(stored.Key, stored.Prefix), cause: err}
 		} else if stale {
 			if converted[stored.Key], err = transformer.TransformToStorage(ctx, plain, value.DefaultContext(stored.Key)); err != nil {
-				return fmt.Errorf("cannot encrypt stored %s, and nothing was changed: %w", resource, err)
+				return nil, fmt.Errorf("cannot encrypt stored %s, and nothing was changed: %w", resource, err)
 			}
 		}
 	}
-	switch {
-	case len(unreadable) > 0:
-		return k.refusal(unreadable)
-	case k.path == "":
-		return nil
+	if len(unreadable) > 0 {
+		return nil, k.refusal(unreadable)
 	}
+	return converted, nil
+}
+
+func rewrite(db Stored, converted map[string][]byte) error {
 	// Even with nothing converted, the file's free pages may hold objects that were deleted or replaced.
 	switch err := db.Rewrite(converted); {
 	case err != nil && len(converted) > 0:

@@ -29,7 +29,7 @@ func load(ctx context.Context, path string) (*encryptionconfig.EncryptionConfigu
 	if err != nil {
 		return nil, err
 	}
-	if err := validate(document); err != nil {
+	if _, err := validate(document); err != nil {
 		return nil, err
 	}
 	// The library reads only from a path. A pipe hands it the clean text and leaves no keys on a disk.
@@ -46,17 +46,17 @@ func load(ctx context.Context, path string) (*encryptionconfig.EncryptionConfigu
 }
 
 // validate comes before the library's own checks, whose messages may quote the keys.
-func validate(document []byte) error {
+func validate(document []byte) (*apiserver.EncryptionConfiguration, error) {
 	scheme := runtime.NewScheme()
 	install.Install(scheme)
 	decoded, _, err := serializer.NewCodecFactory(scheme, serializer.EnableStrict).UniversalDecoder().Decode(document, nil, nil)
 	parsed, isConfiguration := decoded.(*apiserver.EncryptionConfiguration)
 	switch {
 	case runtime.IsMissingKind(err), runtime.IsMissingVersion(err), runtime.IsNotRegisteredError(err), err == nil && !isConfiguration:
-		return fmt.Errorf(`it must say "apiVersion: %s" and "kind: EncryptionConfiguration"`, apiserverv1.SchemeGroupVersion)
+		return nil, fmt.Errorf(`it must say "apiVersion: %s" and "kind: EncryptionConfiguration"`, apiserverv1.SchemeGroupVersion)
 	case err != nil:
 		// With no space after its colon, a key becomes part of a field's name.
-		return errors.New(regexp.MustCompile(`[A-Za-z0-9+/]{22,}=+|[A-Za-z0-9+/]{32,}`).ReplaceAllString(err.Error(), "..."))
+		return nil, errors.New(regexp.MustCompile(`[A-Za-z0-9+/]{22,}=+|[A-Za-z0-9+/]{32,}`).ReplaceAllString(err.Error(), "..."))
 	}
 	var faults []string
 	for _, fault := range validation.ValidateEncryptionConfiguration(parsed, false) {
@@ -75,9 +75,9 @@ func validate(document []byte) error {
 		}
 	}
 	if len(faults) > 0 {
-		return errors.New(strings.Join(faults, "; "))
+		return nil, errors.New(strings.Join(faults, "; "))
 	}
-	return nil
+	return parsed, nil
 }
 
 // misspelt catches a rule that would encrypt nothing. A name with a group may be a custom resource's.

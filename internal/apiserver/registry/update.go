@@ -17,7 +17,11 @@ import (
 func (r *Resource) Update(ctx context.Context, name string, info rest.UpdatedObjectInfo, onCreate rest.ValidateObjectFunc,
 	onUpdate rest.ValidateObjectUpdateFunc, mayCreate bool, options *metav1.UpdateOptions,
 ) (runtime.Object, bool, error) {
-	return r.Store.Update(ctx, name, blamingClients{info}, onCreate, onUpdate, mayCreate, options)
+	for {
+		if updated, created, err := r.Store.Update(ctx, name, blamingClients{info}, onCreate, onUpdate, mayCreate, options); !errors.Is(err, ErrRaced) {
+			return updated, created, err
+		}
+	}
 }
 
 // blamingClients answers a malformed update with 400. The library has a 500 for some, which clients

@@ -27,6 +27,8 @@ type Config struct {
 	ServiceCIDR netip.Prefix
 	// API is where pods reach the server. With no address, the Service has no endpoints.
 	API netip.AddrPort
+	// SeveralServers leaves those endpoints to the planner of Servers.
+	SeveralServers bool
 }
 
 // Objects is the set of objects to keep.

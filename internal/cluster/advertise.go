@@ -1,0 +1,47 @@
+package cluster
+
+import (
+	"context"
+	"net/netip"
+	"slices"
+
+	"github.com/wherry-io/wherry/internal/client"
+	"github.com/wherry-io/wherry/internal/decide/system"
+	"github.com/wherry-io/wherry/internal/loop"
+)
+
+// advertise chooses where other machines, or else only its own pods, are sent to reach this server.
+// A control plane alone on loopback has no such address.
+func (a addresses) advertise(host func() netip.Addr) netip.AddrPort {
+	address := a.listening.Addr()
+	if address.IsUnspecified() && host != nil {
+		address = host()
+	}
+	if address.Is4() && address.IsGlobalUnicast() {
+		return netip.AddrPortFrom(address, a.listening.Port())
+	}
+	return a.forPods
+}
+
+// inCluster prefers the bridge's address, which outlasts a change of the host's.
+func (a addresses) inCluster(host func() netip.Addr) netip.AddrPort {
+	if a.forPods.Addr().IsValid() {
+		return a.forPods
+	}
+	return a.advertise(host)
+}
+
+// publishServers keeps the endpoints of the Service default/kubernetes until ctx ends.
+func (c *Cluster) publishServers(ctx context.Context, servers ...netip.AddrPort) error {
+	if servers = slices.DeleteFunc(servers, func(server netip.AddrPort) bool { return !server.IsValid() }); len(servers) == 0 {
+		return nil
+	}
+	own, err := client.New(c.server.OwnConfig())
+	if err != nil {
+		return err
+	}
+	keeper := loop.New(system.Servers(servers), c.server.Source, own)
+	keeper.Wake(system.ServersKey)
+	keeper.Run(ctx)
+	return nil
+}
