@@ -26,7 +26,7 @@ func downCommand() *cobra.Command {
 	var purge bool
 	command := &cobra.Command{
 		Use:   "down",
-		Short: "Stop a cluster and its containers",
+		Short: "Stop a cluster, or a joined node, and its containers",
 		Long: `Stop a cluster and its containers, and remove its links, firewall rules, mounts and cgroups.
 
 Its objects, images and volumes stay for the next "wherry up", unless --purge is given.`,
@@ -63,7 +63,7 @@ func down(dir datadir.Dir, purge bool) error {
 		return err
 	}
 	if !purge {
-		fmt.Printf("The cluster is down. Its data stays in %s.\n", dir)
+		fmt.Printf("The %s is down. Its data stays in %s.\n", occupant(settings), dir)
 		return nil
 	}
 	defer showWhileSlow("Deleting the cluster's data")()
@@ -75,10 +75,13 @@ func down(dir datadir.Dir, purge bool) error {
 		return err
 	}
 	if len(kept) == 0 {
-		fmt.Println("The cluster is down, and its data is deleted.")
-		return nil
+		fmt.Printf("The %s is down, and its data is deleted.\n", occupant(settings))
+	} else {
+		fmt.Printf("The %s is down, and its data is deleted, but for these volumes, which are under a Retain policy or unreadable:\n  %s\n", occupant(settings), strings.Join(kept, "\n  "))
 	}
-	fmt.Printf("The cluster is down, and its data is deleted, but for these volumes, which are under a Retain policy or unreadable:\n  %s\n", strings.Join(kept, "\n  "))
+	if settings.Joined {
+		fmt.Printf("If the cluster still lists it, run this on a server: wherry kubectl delete node %s\n", settings.NodeName)
+	}
 	return nil
 }
 

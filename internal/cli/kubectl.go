@@ -3,7 +3,6 @@
 package cli
 
 import (
-	"fmt"
 	"os"
 	"slices"
 	"strings"
@@ -81,7 +80,7 @@ func aimKubectl(command *cobra.Command, arguments []string) ([]string, error) {
 			return nil, err
 		}
 		if _, running, err := dir.Holder(); err == nil && !running {
-			return nil, fmt.Errorf("the cluster in %s is not running; start it with: %s", dir, suggest(dir, "up --detach"))
+			return nil, errNotRunning(dir)
 		}
 	}
 	return own, os.Setenv("KUBECONFIG", dir.Kubeconfig())

@@ -33,16 +33,11 @@ func (s *session) check(ctx context.Context) (err error) {
 	}
 	defer func() { err = s.configured.Locate(err) }()
 	s.options.takeFrom(s.configured)
-	if s.before, err = s.dir.Read(); errors.Is(err, datadir.ErrNoCluster) {
-		s.fresh = true
-	} else if err != nil {
+	if err := s.read(); err != nil {
 		return err
 	}
-	if pid, held, err := s.dir.Holder(); err != nil {
-		return err
-	} else if held {
-		return fmt.Errorf("the data folder %s is in use by a running cluster (process %d): stop it with %q, or choose another with --data-dir",
-			s.dir, pid, suggest(s.dir, "down"))
+	if s.before.Joined {
+		return fmt.Errorf("the data folder %s is that of a node which has joined a cluster: start the node with %q, or choose another with --data-dir", s.dir, suggest(s.dir, "join --detach"))
 	}
 	if s.settings, err = settleNames(s.before, s.configured); err != nil {
 		return err

@@ -56,15 +56,25 @@ func status(ctx context.Context, out io.Writer, dir datadir.Dir) error {
 	row := func(name, format string, values ...any) {
 		_, _ = fmt.Fprintf(out, name+"\t"+format+"\n", values...) // the table keeps the error for its Flush
 	}
+	title := "Cluster"
+	if settings.Joined {
+		title = "This node"
+	}
 	switch {
 	case running:
-		row("Cluster", "running (process %d)", pid)
-		err = liveStatus(ctx, row, dir)
-		configStatus(row, dir)
+		row(title, "running (process %d)", pid)
 	case settings.NodeUp:
-		row("Cluster", "not running, though its containers may be: adopt them with %q, or stop them with %q", suggest(dir, "up --detach"), suggest(dir, "down"))
+		row(title, "not running, though its containers may be: adopt them with %q, or stop them with %q", startCommand(dir, settings), suggest(dir, "down"))
 	default:
-		row("Cluster", "not running: start it with %q", suggest(dir, "up --detach"))
+		row(title, "not running: start it with %q", startCommand(dir, settings))
+	}
+	if settings.Joined {
+		err = memberStatus(ctx, row, dir, settings.NodeName, running)
+	} else if running {
+		err = liveStatus(ctx, row, dir)
+	}
+	if running {
+		configStatus(row, dir)
 	}
 	if socket := node.Socket(nodeConfig(dir, settings)); settings.Containerd != "" {
 		row("Runtime", "containerd, at unix://%s", socket)

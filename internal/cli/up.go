@@ -27,6 +27,7 @@ import (
 	"github.com/wherry-io/wherry/internal/detach"
 	"github.com/wherry-io/wherry/internal/footprint"
 	"github.com/wherry-io/wherry/internal/member"
+	"github.com/wherry-io/wherry/internal/network"
 	"github.com/wherry-io/wherry/internal/node"
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/service"
@@ -69,7 +70,7 @@ the containers keep running, and the next "wherry up" adopts them.`,
 			if err != nil {
 				return err
 			}
-			return (&session{dir: dir, options: options}).run(command.Context())
+			return (&session{folderUse: folderUse{dir: dir}, options: options}).run(command.Context())
 		},
 	}
 	flags := command.Flags()
@@ -87,13 +88,10 @@ the containers keep running, and the next "wherry up" adopts them.`,
 
 // session is one run of a cluster, from the checks before it to the cleaning after.
 type session struct {
-	dir     datadir.Dir
+	folderUse
 	options upOptions
 
-	// before is what the folder held when it was locked; fresh means that was nothing.
-	before, settings datadir.Settings
-	fresh            bool
-	configured       config.File
+	configured config.File
 	// follower is nil if there is no file to follow.
 	follower *config.Follower
 	listener net.Listener
@@ -158,22 +156,6 @@ func untilSignal(parent context.Context) (context.Context, func()) {
 	return ctx, func() { cancel(nil) }
 }
 
-func (s *session) lock() (*datadir.Lock, error) {
-	if err := s.dir.Make(); err != nil {
-		return nil, err
-	}
-	lock, err := s.dir.Lock()
-	if err != nil {
-		return nil, err
-	}
-	// Another wherry may have come and gone since the checks.
-	if now, _ := s.dir.Read(); now != s.before {
-		lock.Release()
-		return nil, fmt.Errorf("the data folder %s was changed while wherry was starting: try again", s.dir)
-	}
-	return lock, nil
-}
-
 func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, errSlowStart)
 	defer cancel()
@@ -189,7 +171,8 @@ func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	if s.log, err = openLog(s.dir); err != nil {
 		return err
 	}
-	config := cluster.Config{Settings: s.configured, Listener: s.listener, ServiceCIDR: s.settings.ServiceCIDR, Domain: s.settings.Domain}
+	config := cluster.Config{Settings: s.configured, Listener: s.listener, PodCIDR: s.settings.PodCIDR, ServiceCIDR: s.settings.ServiceCIDR, Domain: s.settings.Domain}
+	config.HostAddress = network.HostAddress
 	if config.Authority, err = pki.OpenAuthority(s.dir.Authority()); err != nil {
 		return err
 	}
@@ -295,21 +278,4 @@ func (s *session) close() error {
 		errs = append(errs, s.store.Close())
 	}
 	return errors.Join(errs...)
-}
-
-// undoStart leaves the host and the folder as a start that failed found them.
-func (s *session) undoStart() error {
-	if stored, _ := s.dir.Read(); stored.NodeUp && !s.before.NodeUp {
-		if err := node.Down(nodeConfig(s.dir, s.settings)); err != nil {
-			return err
-		}
-	}
-	if s.fresh {
-		return s.dir.Purge()
-	}
-	if stored, _ := s.dir.Read(); stored.NodeUp != s.before.NodeUp {
-		stored.NodeUp, stored.Containerd = s.before.NodeUp, s.before.Containerd
-		return s.dir.Write(stored)
-	}
-	return nil
 }

@@ -197,7 +197,7 @@ func (o *whyOptions) findCluster(command *cobra.Command, question *why.Question)
 			return nil, noCluster
 		}
 		if _, running, err := dir.Holder(); err == nil && !running {
-			return nil, fmt.Errorf("the cluster in %s is not running; start it with: %s", dir, suggest(dir, "up --detach"))
+			return nil, errNotRunning(dir)
 		}
 		rules.ExplicitPath, origin = dir.Kubeconfig(), "the wherry cluster in "+string(dir)
 		question.Kubectl = fix.Kubectl(suggest(dir, "kubectl"))

@@ -161,7 +161,9 @@ func (c *Cluster) start() error {
 		Address: addresses.local.String(), ServiceCIDR: config.ServiceCIDR, Settings: config.Settings.APIServer,
 		Controllers: config.Settings.Controllers,
 	}
-	api.ForNodes = enrol.Cluster{PodCIDR: config.PodCIDR, ServiceCIDR: config.ServiceCIDR, Domain: config.Domain}
+	if addresses.inCluster(config.HostAddress).Addr().IsValid() {
+		api.ForNodes = enrol.Cluster{PodCIDR: config.PodCIDR, ServiceCIDR: config.ServiceCIDR, Domain: config.Domain}
+	}
 	if config.Shared == nil {
 		api.Storage = config.Store.Decorator()
 	} else {

@@ -14,8 +14,8 @@ import (
 	"github.com/wherry-io/wherry/internal/atomicfile"
 )
 
-// format is the version of the folder's layout. A folder with a higher one is refused untouched.
-const format = 1
+// format is the latest version of the folder's layout. A folder with a higher one is refused untouched.
+const format = 2
 
 // System is the folder that root uses unless told otherwise.
 const System Dir = "/var/lib/wherry"
@@ -49,6 +49,12 @@ func (d Dir) Store() string      { return d.join("store.db") }
 func (d Dir) Authority() string  { return d.join("ca.pem") }
 func (d Dir) Images() string     { return d.join("images") }
 
+// Identity holds a joined node's key, certificates and servers.
+func (d Dir) Identity() string { return d.join("identity.json") }
+
+// PID names the running process, for scripts.
+func (d Dir) PID() string { return d.join("wherry.pid") }
+
 // Node holds the containers and the volumes of pods.
 func (d Dir) Node() string { return d.join("node") }
 
@@ -62,12 +68,11 @@ func (d Dir) ConfigState() string { return d.join("config-state.json") }
 func (d Dir) OldLog() string { return d.join("wherry.log.1") }
 
 func (d Dir) settings() string { return d.join("cluster.json") }
-func (d Dir) pid() string      { return d.join("wherry.pid") }
 func (d Dir) lock() string     { return d.join("wherry.lock") }
 
 // contents are the entries that hold a cluster's data.
 func (d Dir) contents() []string {
-	return []string{d.Node(), d.Images(), d.Store(), d.Store() + ".new", d.Authority(), d.Kubeconfig()}
+	return []string{d.Node(), d.Images(), d.Store(), d.Store() + ".new", d.Authority(), d.Identity(), d.Kubeconfig()}
 }
 
 // Settings is what a cluster keeps from one start to the next. The ranges are unset until the first.
@@ -81,10 +86,21 @@ type Settings struct {
 	CloudProvider string `json:"cloudProvider,omitempty"`
 	// NodeName outlasts a change of the host's name, since pods are bound to it.
 	NodeName string `json:"nodeName,omitempty"`
+	// Joined marks the folder of a node whose servers are elsewhere. NodeAddress is the one that it was given, if any.
+	Joined      bool       `json:"joined,omitempty"`
+	NodeAddress netip.Addr `json:"nodeAddress,omitzero"`
 	// Containerd is the socket of the one that runs the pods, and empty for the built-in runtime.
 	Containerd string `json:"containerd,omitempty"`
 	// NodeUp is true while the machine may hold containers, links or mounts of this cluster.
 	NodeUp bool `json:"nodeUp,omitempty"`
+}
+
+// format is the lowest that has these settings, so that an earlier wherry refuses only what it would misread.
+func (s Settings) format() int {
+	if s.Joined {
+		return 2
+	}
+	return 1
 }
 
 // Read returns a folder's settings, or ErrNoCluster.
@@ -116,7 +132,7 @@ func (d Dir) Read() (Settings, error) {
 
 // Write replaces the settings.
 func (d Dir) Write(settings Settings) error {
-	settings.Format = format
+	settings.Format = settings.format()
 	data, err := json.MarshalIndent(settings, "", "  ")
 	if err == nil {
 		err = atomicfile.Write(d.settings(), append(data, '\n'), 0o600)
@@ -153,7 +169,7 @@ func (d Dir) Claim() error {
 // Nothing may be mounted under it.
 func (d Dir) Purge() error {
 	// The settings go last, so that a purge that is cut short can be run again.
-	for _, entry := range append(d.contents(), d.Log(), d.OldLog(), d.ConfigState(), d.pid(), d.settings(), d.lock()) {
+	for _, entry := range append(d.contents(), d.Log(), d.OldLog(), d.ConfigState(), d.PID(), d.settings(), d.lock()) {
 		if err := os.RemoveAll(entry); err != nil {
 			return d.explain("empty", err)
 		}

@@ -60,10 +60,10 @@ func (d Dir) Holder() (pid int, held bool, err error) {
 
 // PublishPID writes wherry.pid, for scripts.
 func (l *Lock) PublishPID() error {
-	return l.dir.explain("write to", atomicfile.WriteVolatile(l.dir.pid(), fmt.Appendln(nil, os.Getpid()), 0o644))
+	return l.dir.explain("write to", atomicfile.WriteVolatile(l.dir.PID(), fmt.Appendln(nil, os.Getpid()), 0o644))
 }
 
 func (l *Lock) Release() {
-	_ = os.Remove(l.dir.pid()) // it may never have been written
+	_ = os.Remove(l.dir.PID()) // it may never have been written
 	_ = l.file.Close()         // nothing was written
 }

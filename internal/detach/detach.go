@@ -26,7 +26,7 @@ func init() {
 		_ = os.Unsetenv(childVariable) // it cannot fail for this name
 		syscall.CloseOnExec(readyFD)
 		ready = os.NewFile(readyFD, "ready")
-	} else if len(os.Args) > 2 && os.Args[1] == "up" && (slices.Contains(os.Args, "--detach") || slices.Contains(os.Args, "-d")) {
+	} else if len(os.Args) > 2 && (os.Args[1] == "up" || os.Args[1] == "join") && (slices.Contains(os.Args, "--detach") || slices.Contains(os.Args, "-d")) {
 		Run()
 	}
 }

@@ -5,6 +5,7 @@ package fleettest
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"k8s.io/client-go/rest"
@@ -73,4 +74,21 @@ func (m *Machine) scrap() {
 	if _, err := m.TryWherry("down", "--purge"); err != nil {
 		t.Errorf("cleaning up: %v", err)
 	}
+}
+
+// JoinLine makes a token on this server, and returns what follows "wherry join" in the line that it prints.
+func (m *Machine) JoinLine(flags ...string) []string {
+	m.fleet.t.Helper()
+	said := m.Wherry("token", append([]string{"create"}, flags...)...)
+	arguments, isJoin := strings.CutPrefix(said, "wherry join ")
+	if !isJoin || strings.Count(said, "\n") != 1 {
+		m.fleet.t.Fatalf("token create printed %q, want one line", said)
+	}
+	return strings.Fields(arguments)
+}
+
+// Join makes the machine a node of a server's cluster, and returns once it is ready.
+func (m *Machine) Join(server *Machine, flags ...string) string {
+	m.fleet.t.Helper()
+	return m.Wherry("join", slices.Concat(server.JoinLine(), []string{"--detach"}, flags)...)
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"net"
 	"net/http"
 	"net/netip"
 
@@ -29,12 +30,12 @@ type Invitation struct {
 // Discover changes nothing, here or there. It sends the token only to a server that the pinned authority vouches for.
 func Discover(ctx context.Context, server string, token enrol.Token) (*Invitation, error) {
 	in := &Invitation{server: server, token: token}
-	if err := portcheck.Reach(ctx, server); err != nil {
-		return nil, err
-	}
 	// Whoever answers this is a stranger. The pin decides whether to believe it.
 	unverified := oneOff(&tls.Config{InsecureSkipVerify: true, MinVersion: tls.VersionTLS12})
 	shown, err := send[enrol.Authority](ctx, call{through: unverified, method: http.MethodGet, server: server, route: enrol.AuthorityRoute})
+	if failed, is := errors.AsType[*net.OpError](err); is && failed.Op == "dial" {
+		return nil, portcheck.Unreachable(server, err)
+	}
 	if _, refused := errors.AsType[*apierrors.StatusError](err); refused {
 		err = fmt.Errorf("%w: it may be an older wherry, or another Kubernetes", errNotWherry)
 	}
@@ -90,18 +91,23 @@ func (in *Invitation) explain(err error) error {
 	return fmt.Errorf("cannot join %s: %w", in.server, err)
 }
 
-// CheckPorts has the server and this machine, at the address own, probe each other. It returns the server's end.
-func (in *Invitation) CheckPorts(ctx context.Context, own netip.Addr) (portcheck.Machine, error) {
+// CheckPorts has the server and this machine, at the address own, probe each other.
+func (in *Invitation) CheckPorts(ctx context.Context, own netip.Addr) error {
 	c := in.call(http.MethodGet, nil)
 	c.route = enrol.PortsRoute
 	server, err := send[portcheck.Machine](ctx, c)
 	if err != nil {
-		return server, in.explain(err)
+		return in.explain(err)
 	}
-	return server, portcheck.Check(ctx, own, server, func(ctx context.Context, asked portcheck.Request) (portcheck.Findings, error) {
+	err = portcheck.Check(ctx, own, server, func(ctx context.Context, asked portcheck.Request) (portcheck.Findings, error) {
 		c.method, c.request = http.MethodPost, asked
 		return send[portcheck.Findings](ctx, c)
 	})
+	_, blocked := errors.AsType[portcheck.Blocked](err)
+	if host, _, _ := net.SplitHostPort(in.server); blocked && server.Address.IsValid() && host != server.Address.String() {
+		return fmt.Errorf("%w\nIf other machines cannot reach the server's node at %s, give it another address with node.address in its configuration", err, server.Address)
+	}
+	return err
 }
 
 // Join makes this machine a node, whose identity it keeps in files. A join that was cut short goes on with the same key.

@@ -13,10 +13,13 @@ import (
 
 	"github.com/wherry-io/wherry/internal/client"
 	"github.com/wherry-io/wherry/internal/decide/enrol"
+	"github.com/wherry-io/wherry/internal/decide/nodelife"
+	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/discovery"
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
+	"github.com/wherry-io/wherry/internal/view"
 )
 
 const (
@@ -92,6 +95,8 @@ func (m *Member) followServers(ctx context.Context, api *client.Client, podCIDR 
 	for {
 		select {
 		case <-changed:
+		case <-m.servers.moved:
+			m.saveOrTell() // the kubeconfig names the server in use
 		case <-ctx.Done():
 			return
 		}
@@ -106,4 +111,19 @@ func (m *Member) saveOrTell() {
 	if err := m.save(); err != nil {
 		klog.ErrorS(err, "The node's certificates and servers could not be saved")
 	}
+}
+
+// AwaitReady returns once the scheduler may send pods to the named node, as far as its health goes.
+func (m *Member) AwaitReady(ctx context.Context, name string) error {
+	api, err := client.New(m.API())
+	if err != nil {
+		return err
+	}
+	source := live.New(api)
+	defer source.Close()
+	defer source.FollowOne(core.Node.Resource(), "", name)()
+	return source.Until(ctx, func(v view.View) bool {
+		node, _ := core.Node.Get(v, "", name)
+		return node != nil && nodelife.Ready(node) && !nodelife.TaintedUnready(node)
+	})
 }

@@ -32,6 +32,8 @@ type servers struct {
 	connections *connrotation.Dialer
 	// refused hears of each 401.
 	refused func()
+	// moved has a note once another server is in use.
+	moved chan struct{}
 
 	// choosing is held while servers are asked for their health.
 	choosing sync.Mutex
@@ -43,7 +45,7 @@ type servers struct {
 }
 
 func newServers(addresses []string, secure *tls.Config, refused func()) *servers {
-	s := &servers{secure: secure, refused: refused, addresses: addresses, current: addresses[0]}
+	s := &servers{secure: secure, refused: refused, moved: make(chan struct{}, 1), addresses: addresses, current: addresses[0]}
 	s.connections = connrotation.NewDialer(func(ctx context.Context, network, _ string) (net.Conn, error) {
 		return (&net.Dialer{Timeout: connectLimit}).DialContext(ctx, network, s.choose(ctx))
 	})
@@ -69,7 +71,10 @@ func (s *servers) learn(addresses []string) {
 func (s *servers) use(address string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.current = address
+	if s.current != address {
+		s.current = address
+		note(s.moved)
+	}
 }
 
 // reconnect ends every request, so that the next ones make a new handshake.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"strconv"
 	"strings"
 	"syscall"
@@ -61,18 +62,11 @@ func (c closed) advice() string {
 	return head + ", run with ufw:\n" + ufw + "  or with firewalld:\n" + firewalld
 }
 
-// Reach says why the API's port at server, a HOST:PORT, cannot be reached.
-func Reach(ctx context.Context, server string) error {
-	host, portText, err := net.SplitHostPort(server)
-	if err != nil {
-		return err
-	}
-	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, "tcp", server)
-	if err == nil {
-		return conn.Close()
-	}
+// Unreachable adds what to check, and what to open, to the failure of a dial to the API at server, a HOST:PORT.
+func Unreachable(server string, err error) error {
+	host, portText, _ := net.SplitHostPort(server) // without a port, there is no advice
 	port, badPort := strconv.ParseUint(portText, 10, 16)
-	if _, unnamed := errors.AsType[*net.DNSError](err); unnamed || badPort != nil || ctx.Err() != nil || errors.Is(err, syscall.ENETUNREACH) {
+	if _, unnamed := errors.AsType[*net.DNSError](err); unnamed || badPort != nil || errors.Is(err, context.Canceled) || errors.Is(err, syscall.ENETUNREACH) {
 		return fmt.Errorf("cannot reach the server: %w", err)
 	}
 	first := "Check the address, and that the server is running."
@@ -81,4 +75,14 @@ func Reach(ctx context.Context, server string) error {
 	}
 	api := closed{on: Machine{Name: host}, onServer: true, port: uint16(port), protocol: "tcp", use: "the API"}
 	return fmt.Errorf("cannot reach the server: %w\n\n%s If so:\n%s", err, first, strings.TrimSuffix(api.advice(), "\n"))
+}
+
+// SourceTowards is the address from which this machine would reach a HOST:PORT, or the zero value. It sends nothing there.
+func SourceTowards(ctx context.Context, server string) netip.Addr {
+	conn, err := (&net.Dialer{Timeout: patience}).DialContext(ctx, "udp4", server)
+	if err != nil {
+		return netip.Addr{}
+	}
+	defer func() { _ = conn.Close() }() // nothing was written
+	return conn.LocalAddr().(*net.UDPAddr).AddrPort().Addr().Unmap()
 }

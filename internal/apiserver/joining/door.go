@@ -43,7 +43,7 @@ type Config struct {
 	Cluster   enrol.Cluster
 	// LocalNode names the node that runs in this process, if there is one.
 	LocalNode string
-	// Client may do anything. Source must follow Nodes.
+	// Client may do anything.
 	Client *client.Client
 	Source *live.Source
 	// Read asks the store.
@@ -171,7 +171,7 @@ func (d *Door) grant(r *http.Request) (enrol.Grant, error) {
 func (d *Door) describe(r *http.Request) (enrol.Cluster, error) {
 	_, err := d.grant(r)
 	if err == nil && !d.Cluster.PodCIDR.IsValid() {
-		err = apierrors.NewBadRequest("this control plane has no pod range, and so takes no nodes")
+		err = apierrors.NewBadRequest("this control plane has no address at which pods could reach it, and so takes no nodes: start it with --listen 0.0.0.0:6443")
 	}
 	return d.Cluster, err
 }

@@ -13,6 +13,7 @@ import (
 
 // serveNode leaves the certificate's signature and dates to api.
 func (d *Door) serveNode(w http.ResponseWriter, r *http.Request, name string, api http.Handler) {
+	d.Source.Follow(core.Node.Resource()) // with some controllers off, nothing else may
 	// The request is noted first, so that a deletion either comes before the check or ends it.
 	pin := enrol.Pin(peer(r))
 	ctx, done := d.open.note(r.Context(), pin)

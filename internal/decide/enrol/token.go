@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"encoding/json"
 	"errors"
+	"slices"
 	"strings"
 	"time"
 
@@ -74,6 +75,22 @@ func ParseToken(text string) (Token, error) {
 		return Token{}, errors.New("the token is not of the form ID.SECRET.HASH, of 6, 16 and 64 characters: copy all of what `wherry token create` printed")
 	}
 	return Token{bearer, pin}, nil
+}
+
+// TokenIn reads a file that holds a token, alone or in its join line, among blank lines and comments.
+func TokenIn(text string) (Token, error) {
+	var words []string
+	for line := range strings.Lines(text) {
+		line, _, _ = strings.Cut(line, "#")
+		words = append(words, strings.Fields(line)...)
+	}
+	if at := slices.Index(words, "--token"); at >= 0 && at+1 < len(words) {
+		words = words[at+1 : at+2]
+	}
+	if len(words) != 1 {
+		return Token{}, errors.New("it must hold one token, or the line that `wherry token create` printed")
+	}
+	return ParseToken(words[0])
 }
 
 // Grant is what a token stands for.

@@ -1,10 +1,17 @@
 package enrol
 
 import (
+	"cmp"
+	"errors"
+	"net"
 	"net/netip"
+	"net/url"
 	"slices"
+	"strconv"
+	"strings"
 
 	discoveryv1 "k8s.io/api/discovery/v1"
+	"k8s.io/apimachinery/pkg/util/validation"
 
 	"github.com/wherry-io/wherry/internal/decide/marks"
 )
@@ -50,6 +57,26 @@ type Certificates struct {
 	Authority
 	Client  string `json:"client"`
 	Serving string `json:"serving"`
+}
+
+// ParseServer turns https://HOST:PORT into HOST:PORT. A bare host has the API's usual port. The
+// error quotes nothing, for the text may be a token in the wrong place.
+func ParseServer(text string) (string, error) {
+	usualPort := "443"
+	if !strings.Contains(text, "://") {
+		text, usualPort = "https://"+text, "6443"
+	}
+	bad := errors.New("the server is not of the form https://HOST:6443")
+	parsed, err := url.Parse(strings.TrimSuffix(text, "/"))
+	if err != nil || *parsed != (url.URL{Scheme: "https", Host: parsed.Host}) {
+		return "", bad
+	}
+	host, port := strings.ToLower(parsed.Hostname()), cmp.Or(parsed.Port(), usualPort)
+	named := !slices.ContainsFunc(strings.Split(host, "."), func(label string) bool { return len(validation.IsDNS1123Label(label)) > 0 })
+	if number, err := strconv.ParseUint(port, 10, 16); err != nil || number == 0 || !named && net.ParseIP(host) == nil {
+		return "", bad
+	}
+	return net.JoinHostPort(host, port), nil
 }
 
 // Servers returns where other machines reach the API, from the EndpointSlices of the namespace default.
