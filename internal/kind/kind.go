@@ -215,7 +215,9 @@ func (k *Of[T]) updater(sub Subresource[T]) Updater {
 }
 
 func (k *Of[T]) prepareUpdate(obj, old T) {
-	if k.rules.Status != nil {
+	if status := k.rules.Status; status != nil && status.Restore != nil {
+		status.Restore(obj, old)
+	} else if status != nil {
 		restore(obj, old, "Status")
 	}
 	if k.rules.PrepareUpdate != nil {

@@ -81,6 +81,8 @@ type Rules[T view.Object] struct {
 type Status[T view.Object] struct {
 	// KeepOnCreate accepts the status that a new object comes with.
 	KeepOnCreate bool
+	// Restore takes the place of undoing every change to the status that an update of the object itself makes.
+	Restore func(obj, old T)
 	// Prepare runs after the spec has been restored.
 	Prepare  func(obj, old T)
 	Validate func(obj, old T) field.ErrorList

@@ -20,6 +20,7 @@ import (
 
 // Stored holds the kinds whose objects are kept like any other's.
 var Stored = []kind.Kind{
+	DeploymentConfig,
 	Image, ImageStream,
 	Template,
 }

@@ -69,6 +69,11 @@ func (r *rules) validateResources(at check.At, resources *corev1.ResourceRequire
 	}
 }
 
+// ValidateResources is for those of a container that is yet to be made.
+func ValidateResources(at check.At, resources *corev1.ResourceRequirements) {
+	(&rules{}).validateResources(at, resources, ContainerResource)
+}
+
 func mentions(resources *corev1.ResourceRequirements, chosen func(corev1.ResourceName) bool) bool {
 	for _, list := range []corev1.ResourceList{resources.Limits, resources.Requests} {
 		for name := range list {
