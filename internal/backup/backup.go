@@ -15,6 +15,7 @@ import (
 	"fmt"
 	"io"
 	"net/netip"
+	"os"
 	"strconv"
 	"strings"
 	"time"
@@ -65,6 +66,18 @@ func (b *Backup) Encode() ([]byte, error) {
 
 func frame(body []byte) []byte {
 	return append(fmt.Appendf(nil, "%s%d\n%d %x\n", magic, format, len(body), sha256.Sum256(body)), body...)
+}
+
+// Is reports whether a file begins as a backup of any format does.
+func Is(path string) bool {
+	file, err := os.Open(path)
+	if err != nil {
+		return false
+	}
+	defer func() { _ = file.Close() }() // it was only read
+	start := make([]byte, len(magic))
+	_, err = io.ReadFull(file, start)
+	return err == nil && string(start) == magic
 }
 
 // ErrDamaged means that a file was a backup, and has been cut short or altered.

@@ -17,6 +17,7 @@ import (
 	"github.com/wherry-io/wherry/internal/datadir"
 	"github.com/wherry-io/wherry/internal/node"
 	"github.com/wherry-io/wherry/internal/store"
+	"github.com/wherry-io/wherry/internal/store/etcd"
 )
 
 // stopLimit is how long a cluster gets to stop, before it is killed and again after.
@@ -78,6 +79,9 @@ func down(dir datadir.Dir, purge bool) error {
 		fmt.Printf("The %s is down, and its data is deleted.\n", occupant(settings))
 	} else {
 		fmt.Printf("The %s is down, and its data is deleted, but for these volumes, which are under a Retain policy or unreadable:\n  %s\n", occupant(settings), strings.Join(kept, "\n  "))
+	}
+	if settings.Etcd.URLs != "" {
+		fmt.Printf("That was this server's data: the cluster's objects and keys stay in %s.\n", etcd.Config(settings.Etcd))
 	}
 	if settings.Joined {
 		fmt.Printf("If the cluster still lists it, run this on a server: wherry kubectl delete node %s\n", settings.NodeName)

@@ -39,7 +39,10 @@ func (s *session) check(ctx context.Context) (err error) {
 	if s.before.Joined {
 		return fmt.Errorf("the data folder %s is that of a node which has joined a cluster: start the node with %q, or choose another with --data-dir", s.dir, suggest(s.dir, "join --detach"))
 	}
-	if s.settings, err = settleNames(s.before, s.configured); err != nil {
+	if s.settings, err = s.settleEtcd(ctx, s.before); err != nil {
+		return err
+	}
+	if s.settings, err = settleNames(s.settings, s.configured); err != nil {
 		return err
 	}
 	if s.settings, err = settle(s.settings, s.options); err != nil {

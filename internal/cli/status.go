@@ -23,6 +23,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/node"
 	"github.com/wherry-io/wherry/internal/pki"
+	"github.com/wherry-io/wherry/internal/store/etcd"
 )
 
 const statusLimit = 5 * time.Second
@@ -87,7 +88,9 @@ func status(ctx context.Context, out io.Writer, dir datadir.Dir) error {
 	if authority, err := pki.ReadAuthority(dir.Authority()); err == nil {
 		row("Authority", "valid until %s", authority.Certificate.NotAfter.Format(time.DateOnly))
 	}
-	if stored, err := os.Stat(dir.Store()); err == nil {
+	if settings.Etcd.URLs != "" {
+		etcdStatus(ctx, row, dir, etcd.Config(settings.Etcd), running)
+	} else if stored, err := os.Stat(dir.Store()); err == nil {
 		row("Store", "%.1f MiB in %s", float64(stored.Size())/(1<<20), dir.Store())
 	}
 	row("Log", "%s", dir.Log())

@@ -32,6 +32,7 @@ import (
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/service"
 	"github.com/wherry-io/wherry/internal/store"
+	"github.com/wherry-io/wherry/internal/store/etcd"
 )
 
 // startLimit is far more than a start takes, and keeps a script from waiting for ever.
@@ -47,6 +48,7 @@ type upOptions struct {
 	listen, configFile     string
 	podCIDR, serviceCIDR   string
 	runtime, cloudProvider string
+	etcd                   etcdFlags
 	// given tells whether a flag was on the command line, where it wins over the file.
 	given func(flag string) bool
 }
@@ -82,6 +84,7 @@ the containers keep running, and the next "wherry up" adopts them.`,
 	flags.StringVar(&options.serviceCIDR, "service-cidr", "", "the `range` of service addresses, kept from the first start (default "+cluster.DefaultServiceCIDR+")")
 	flags.StringVar(&options.runtime, "runtime", "", "the `socket` of a containerd to run the pods, or "+builtIn+"; kept for later starts (default "+builtIn+")")
 	flags.StringVar(&options.cloudProvider, "cloud-provider", "", "`external` leaves the node's set-up and load balancers to a cloud controller, and none does not; kept for later starts")
+	options.etcd.addTo(command)
 	command.MarkFlagsMutuallyExclusive("runtime", "no-node")
 	return command
 }
@@ -97,7 +100,9 @@ type session struct {
 	listener net.Listener
 	log      *logFile
 	store    *store.DB
-	cluster  *cluster.Cluster
+	// etcd is nil with the embedded store, and store with etcd.
+	etcd    *etcd.Client
+	cluster *cluster.Cluster
 }
 
 var errSlowStart = fmt.Errorf("the cluster did not start in %s", startLimit)
@@ -105,6 +110,7 @@ var errSlowStart = fmt.Errorf("the cluster did not start in %s", startLimit)
 func (s *session) run(ctx context.Context) error {
 	ctx, stop := untilSignal(ctx)
 	defer stop()
+	defer s.closeEtcd()
 	if err := s.check(ctx); err != nil {
 		return err
 	}
@@ -160,8 +166,17 @@ func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	ctx, cancel := context.WithTimeoutCause(ctx, startLimit, errSlowStart)
 	defer cancel()
 	defer showWhileSlow("Starting the cluster")()
+	fetched, err := s.sharedAuthority(ctx)
+	if err != nil {
+		return err
+	}
 	if s.settings != s.before {
 		if err := s.dir.Write(s.settings); err != nil {
+			return err
+		}
+	}
+	if fetched != nil {
+		if err := fetched.Save(s.dir.Authority()); err != nil {
 			return err
 		}
 	}
@@ -176,13 +191,17 @@ func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	if config.Authority, err = pki.OpenAuthority(s.dir.Authority()); err != nil {
 		return err
 	}
-	if s.store, err = store.Open(s.dir.Store()); err != nil {
+	if s.etcd != nil {
+		config.Shared = &cluster.Shared{Etcd: s.etcd, ID: serverID(s.dir)}
+	} else if s.store, err = store.Open(s.dir.Store()); err != nil {
 		return err
 	}
 	config.Store = s.store
 	if !s.options.noNode {
 		var prepared func() error
 		machine := configuredNode(s.dir, s.settings, s.configured.Node)
+		// The first part of the pod range may be another server's.
+		machine.AskForRange = s.etcd != nil && !s.listener.Addr().(*net.TCPAddr).IP.IsLoopback()
 		giveEdits(s.follower, &machine)
 		config.Node, prepared = prepareNode(machine)
 		// Whatever happens, the host is not cleaned while it is still being set up.

@@ -14,7 +14,8 @@ import (
 // keysOfFlags has the key in the configuration file that each flag of up stands for.
 var keysOfFlags = map[string]string{
 	"listen": "apiServer.listen", "pod-cidr": "network.podCIDR", "service-cidr": "network.serviceCIDR",
-	"runtime": "node.runtime", "no-node": "node.disabled", "cloud-provider": "node.cloudProvider",
+	"runtime": "node.runtime", "no-node": "node.disabled",
+	"etcd": "etcd.urls", "etcd-prefix": "etcd.prefix", "etcd-cafile": "etcd.caFile", "etcd-certfile": "etcd.certFile", "etcd-keyfile": "etcd.keyFile", "cloud-provider": "node.cloudProvider",
 }
 
 // takeFrom fills in what no flag gave.

@@ -2,17 +2,15 @@ package cluster_test
 
 import (
 	"context"
-	"crypto/x509"
 	"errors"
 	"testing"
 
 	"go.uber.org/goleak"
 	"k8s.io/client-go/kubernetes"
-	"k8s.io/client-go/rest"
 
 	"github.com/wherry-io/wherry/internal/cluster"
 	"github.com/wherry-io/wherry/internal/cluster/clustertest"
-	"github.com/wherry-io/wherry/internal/pki"
+	"github.com/wherry-io/wherry/internal/member"
 )
 
 func TestClosingLeavesNoGoroutine(t *testing.T) {
@@ -34,7 +32,7 @@ func TestAFailingPartFailsTheStart(t *testing.T) {
 	broken := errors.New("the node is broken")
 	_, err := cluster.Start(t.Context(), cluster.Config{Node: &cluster.Node{
 		Name: "a",
-		Run: func(context.Context, *rest.Config, *rest.Config, *rest.Config, pki.Pair, *x509.CertPool) error {
+		Run: func(context.Context, member.Link) error {
 			return broken
 		},
 	}})
@@ -47,7 +45,7 @@ func TestAStartCanBeCalledOff(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	_, err := cluster.Start(ctx, cluster.Config{Node: &cluster.Node{
 		Name: "never-ready",
-		Run: func(running context.Context, _, _, _ *rest.Config, _ pki.Pair, _ *x509.CertPool) error {
+		Run: func(running context.Context, _ member.Link) error {
 			cancel()
 			<-running.Done()
 			return nil

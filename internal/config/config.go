@@ -20,6 +20,7 @@ type File struct {
 	Version      int          `yaml:"version" doc:"The format of this file." default:"1"`
 	Network      Network      `yaml:"network" doc:"The addresses and names inside the cluster."`
 	APIServer    APIServer    `yaml:"apiServer" doc:"The Kubernetes API."`
+	Etcd         Etcd         `yaml:"etcd" doc:"Where several servers share the cluster. With no URLs, it is in the data folder."`
 	Certificates Certificates `yaml:"certificates" doc:"The certificates that a server issues to itself."`
 	Scheduler    Scheduler    `yaml:"scheduler" doc:"The placing of pods."`
 	Controllers  Controllers  `yaml:"controllers" doc:"Which controllers run. Set one list at most."`
@@ -74,6 +75,7 @@ func (f *File) check() error {
 	return errors.Join(append(problems,
 		f.Network.check(),
 		f.APIServer.check(),
+		f.Etcd.check(),
 		f.Node.Check(),
 	)...)
 }

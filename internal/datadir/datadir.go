@@ -93,11 +93,24 @@ type Settings struct {
 	Containerd string `json:"containerd,omitempty"`
 	// NodeUp is true while the machine may hold containers, links or mounts of this cluster.
 	NodeUp bool `json:"nodeUp,omitempty"`
+	// Etcd is where the objects are, unless they are in the folder.
+	Etcd Etcd `json:"etcd,omitzero"`
+	// Restoring is true while the folder may be part one cluster and part another.
+	Restoring bool `json:"restoring,omitempty"`
+}
+
+// Etcd has the values of the --etcd flags.
+type Etcd struct {
+	URLs     string `json:"urls"`
+	Prefix   string `json:"prefix,omitempty"`
+	CAFile   string `json:"caFile,omitempty"`
+	CertFile string `json:"certFile,omitempty"`
+	KeyFile  string `json:"keyFile,omitempty"`
 }
 
 // format is the lowest that has these settings, so that an earlier wherry refuses only what it would misread.
 func (s Settings) format() int {
-	if s.Joined {
+	if s.Joined || s.Etcd.URLs != "" || s.Restoring {
 		return 2
 	}
 	return 1

@@ -65,7 +65,8 @@ func (p *pool) takeAny(ctx context.Context, service types.NamespacedName, avoid 
 		start := rand.IntN(max(size, 1))
 		for i := range size {
 			if number := first + (start+i)%size; !avoid[number] && p.free(ctx, number) {
-				return number, p.take(ctx, service, number)
+				p.claims[number] = claim{service, ctx.Done()}
+				return number, nil
 			}
 		}
 	}

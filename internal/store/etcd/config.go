@@ -7,11 +7,11 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
-	"path"
-	"strconv"
 	"strings"
 
 	"go.etcd.io/etcd/client/pkg/v3/transport"
+
+	"github.com/wherry-io/wherry/internal/config"
 )
 
 // DefaultPrefix is not Kubernetes' own, so that its objects are never taken for wherry's.
@@ -41,32 +41,16 @@ func (c Config) String() string { return fmt.Sprintf("etcd at %s, under %s", c.U
 
 // Check refuses what cannot work, without trying it.
 func (c Config) Check() error {
-	for _, member := range c.members() {
-		if strings.Contains(member, "@") {
-			return errors.New("an etcd URL holds a user name or a password: give a client certificate with --etcd-certfile and --etcd-keyfile instead")
-		}
-		u, err := url.Parse(member)
-		if err != nil || member != "http://"+u.Host && member != "https://"+u.Host || u.Hostname() == "" || !isPort(u.Port()) {
-			return fmt.Errorf("%q is not the URL of an etcd member, such as https://192.0.2.1:2379", member)
-		}
-		if (u.Scheme == "https") != c.secure() {
-			return errors.New("the etcd URLs mix http and https: use one for all")
-		}
+	if err := cmp.Or(config.CheckEtcdURLs("--etcd", c.members()), config.CheckEtcdPrefix("--etcd-prefix", c.root())); err != nil {
+		return err
 	}
-	switch root := c.root(); {
-	case root != path.Clean(root) || !path.IsAbs(root) || root == "/":
-		return fmt.Errorf("the etcd prefix %q is not a path such as %s", root, DefaultPrefix)
+	switch {
 	case (c.CertFile == "") != (c.KeyFile == ""):
 		return errors.New("--etcd-certfile and --etcd-keyfile must be given together")
 	case !c.secure() && c.CAFile+c.CertFile != "":
 		return errors.New("certificates are given for etcd, but its URLs begin with http://, which would not use them: write https://")
 	}
 	return nil
-}
-
-func isPort(text string) bool {
-	port, err := strconv.ParseUint(text, 10, 16)
-	return err == nil && port > 0
 }
 
 // Exposed reports whether objects would cross a network in plain text.
