@@ -3,6 +3,7 @@ module github.com/wherry-io/wherry
 go 1.26.8
 
 require (
+	cuelabs.dev/go/oci/ociregistry v0.0.0-20260601085548-328ff8e2c943
 	github.com/agnivade/levenshtein v1.2.2
 	github.com/container-storage-interface/spec v1.14.0
 	github.com/containernetworking/cni v1.3.1
@@ -55,6 +56,7 @@ require (
 	pgregory.net/rapid v1.3.0
 	sigs.k8s.io/structured-merge-diff/v6 v6.4.2
 )
+
 
 require (
 	github.com/containerd/console v1.0.5 // indirect

@@ -9,11 +9,13 @@ import (
 	"strings"
 
 	"github.com/distribution/reference"
+	"github.com/google/go-containerregistry/pkg/authn"
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 
-	"github.com/wherry-io/wherry/internal/agent/pullsecret"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
+	"github.com/wherry-io/wherry/internal/decide/streams"
+	"github.com/wherry-io/wherry/internal/image/pullsecret"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 )
 
@@ -73,14 +75,25 @@ func (t task) credentials(ctx context.Context, image reference.Named) (all []*cr
 		if ref.Name == "" {
 			continue
 		}
-		var found []*cri.AuthConfig
+		var found []authn.AuthConfig
 		secret, err := t.agent.Client.Get(ctx, core.Secret.Resource(), t.pod.Namespace, ref.Name)
 		if err == nil {
 			found, err = pullsecret.For(image, secret.(*corev1.Secret))
 		}
-		if all = append(all, found...); err != nil {
+		for _, auth := range found {
+			all = append(all, &cri.AuthConfig{Username: auth.Username, Password: auth.Password, IdentityToken: auth.IdentityToken, RegistryToken: auth.RegistryToken})
+		}
+		if err != nil {
 			unusable = append(unusable, fmt.Sprintf("a pull secret was not used: %v", err))
 		}
 	}
-	return all, unusable
+	if reference.Domain(image) != streams.RegistryHost || t.pod.Spec.ServiceAccountName == "" {
+		return all, unusable
+	}
+	// The cluster's registry takes the pod's service account, by a token that is good for nothing else.
+	token, err := t.requestToken(ctx, &corev1.ServiceAccountTokenProjection{Audience: streams.RegistryHost})
+	if err != nil {
+		return all, append(unusable, fmt.Sprintf("the pod's service account was not used: %v", err))
+	}
+	return append(all, &cri.AuthConfig{Username: t.pod.Spec.ServiceAccountName, Password: token.Status.Token}), unusable
 }

@@ -8,5 +8,6 @@ import (
 
 // serveOpenShift adds the resources and subresources of OpenShift's groups that are not simply stored.
 func (s *Server) serveOpenShift(served *routes) {
+	s.serveImages(served)
 	served.add(userv1.GroupVersion, projects.Users())
 }

@@ -27,6 +27,7 @@ import (
 
 	"github.com/wherry-io/wherry/internal/apiserver/allocate"
 	"github.com/wherry-io/wherry/internal/apiserver/external"
+	"github.com/wherry-io/wherry/internal/apiserver/images"
 	"github.com/wherry-io/wherry/internal/apiserver/inprocess"
 	"github.com/wherry-io/wherry/internal/apiserver/openapi"
 	"github.com/wherry-io/wherry/internal/apiserver/pods"
@@ -70,6 +71,8 @@ type Config struct {
 	Settings config.APIServer
 	// Controllers are those that run beside the server.
 	Controllers config.Controllers
+	// Images is where imports look.
+	Images images.Sources
 }
 
 // Server is the API. It serves in-process clients from Start on, and the network through Serve.

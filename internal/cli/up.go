@@ -223,6 +223,7 @@ func prepareNode(config node.Config) (handed *cluster.Node, wait func() error) {
 	go wait() //nolint:errcheck // later calls get the same error
 	return &cluster.Node{
 		Name: config.Name, BridgeAddress: node.BridgeAddress(config),
+		Registries: config.Registries, LoadedImage: config.LoadedImage,
 		Run: func(ctx context.Context, link member.Link) error {
 			prepared, err := prepare()
 			if err != nil {

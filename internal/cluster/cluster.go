@@ -8,6 +8,7 @@ import (
 	"net/netip"
 	"sync"
 
+	imagev1 "github.com/openshift/api/image/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
@@ -15,6 +16,7 @@ import (
 	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/apiserver"
+	"github.com/wherry-io/wherry/internal/apiserver/images"
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/controllers"
 	"github.com/wherry-io/wherry/internal/decide/accounts"
@@ -59,6 +61,9 @@ type Node struct {
 	Name string
 	// BridgeAddress is where the node's pods reach this machine. It need not exist yet.
 	BridgeAddress netip.Addr
+	// Registries and LoadedImage, if set, let ImageStreams import as the node pulls, and name what was loaded on it.
+	Registries  func() map[string]config.Registry
+	LoadedImage func(name string) (*imagev1.Image, error)
 	// Run runs the node until ctx ends.
 	Run func(ctx context.Context, link member.Link) error
 }
@@ -159,7 +164,7 @@ func (c *Cluster) start() error {
 	api := apiserver.Config{
 		Store: config.Store, Authority: config.Authority,
 		Address: addresses.local.String(), ServiceCIDR: config.ServiceCIDR, Settings: config.Settings.APIServer,
-		Controllers: config.Settings.Controllers,
+		Controllers: config.Settings.Controllers, Images: imageSources(config),
 	}
 	if addresses.inCluster(config.HostAddress).Addr().IsValid() {
 		api.ForNodes = enrol.Cluster{PodCIDR: config.PodCIDR, ServiceCIDR: config.ServiceCIDR, Domain: config.Domain}
@@ -181,13 +186,17 @@ func (c *Cluster) start() error {
 		return err
 	}
 
+	registry, err := controllers.Registry(config.Settings.Registry, config.Authority)
+	if err != nil {
+		return err
+	}
 	permitted := make(chan struct{})
 	c.run(func(ctx context.Context) error {
 		return c.control(ctx, controllers.Config{
 			Source: c.server.Source, Admin: c.server.OwnConfig(), As: c.server.ClientConfig,
 			Chosen: config.Settings.Controllers, Scheduler: config.Settings.Scheduler,
 			Authority: config.Authority, SignToken: c.server.Tokens.ForSecret,
-			System: system.Config{ServiceCIDR: config.ServiceCIDR, API: addresses.inCluster(config.HostAddress)},
+			System: system.Config{Registry: registry, ServiceCIDR: config.ServiceCIDR, API: addresses.inCluster(config.HostAddress)},
 		}, func() { close(permitted) })
 	})
 	patient, release := c.whilePatient()
@@ -222,6 +231,13 @@ func (c *Cluster) control(ctx context.Context, config controllers.Config, starte
 		return c.controlShared(ctx, config, started)
 	}
 	return controllers.Run(ctx, config, started)
+}
+
+func imageSources(c Config) images.Sources {
+	if c.Node != nil && c.Node.Registries != nil {
+		return images.Sources{Registries: c.Node.Registries, Loaded: c.Node.LoadedImage}
+	}
+	return images.Sources{Registries: func() map[string]config.Registry { return c.Settings.Node.Registries }}
 }
 
 // healthChecks uses the names that Kubernetes gives these parts. One that fails ends c.ctx.

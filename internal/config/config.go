@@ -26,6 +26,8 @@ type File struct {
 	Controllers  Controllers  `yaml:"controllers" doc:"Which controllers run. Set one list at most."`
 	Node         Node         `yaml:"node" doc:"This machine as a node."`
 
+	Registry ImageRegistry `yaml:"registry" doc:"The cluster's own image registry."`
+
 	origin origin
 }
 
@@ -76,6 +78,7 @@ func (f *File) check() error {
 		f.Network.check(),
 		f.APIServer.check(),
 		f.Etcd.check(),
+		f.Registry.check(),
 		f.Node.Check(),
 	)...)
 }

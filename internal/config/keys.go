@@ -32,7 +32,7 @@ var Keys = sync.OnceValue(func() []Key { return keysOf(reflect.TypeFor[File](), 
 
 func keysOf(section reflect.Type, prefix string, index []int) (keys []Key) {
 	for _, field := range reflect.VisibleFields(section) {
-		if !field.IsExported() {
+		if !field.IsExported() || field.Anonymous {
 			continue
 		}
 		tag := field.Tag.Get

@@ -56,5 +56,7 @@ func Observers() []plan.Planner {
 		nodelife.TaintEviction(),
 		nodelife.PodCollection(nodelife.KeptFinished),
 		autoscale.Planner(),
+		streams.Imports(),
+		streams.Collector(),
 	}
 }

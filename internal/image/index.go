@@ -186,6 +186,10 @@ func (idx *index) find(refOrID string) (*record, string, error) {
 				return r, name, nil
 			}
 		}
+		// An image that was loaded has no digest, and an image stream pins it as NAME@ID.
+		if _, id, pinned := strings.Cut(name, "@"); pinned && idx.byID(id) != nil {
+			return idx.byID(id), name, nil
+		}
 	}
 	prefix, isID := idPrefix(refOrID)
 	if !isID {

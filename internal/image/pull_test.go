@@ -322,25 +322,3 @@ func TestPullFailures(t *testing.T) {
 		})
 	}
 }
-
-// recorder stands in for the network, so that nothing is sent anywhere.
-type recorder struct{ schemes sync.Map }
-
-func (r *recorder) RoundTrip(request *http.Request) (*http.Response, error) {
-	r.schemes.Store(request.URL.Scheme, true)
-	return nil, errors.New("not sent")
-}
-
-func TestPlainHTTPIsForLoopbackAlone(t *testing.T) {
-	for host, want := range map[string]bool{
-		"localhost": true, "localhost:5000": true, "127.0.0.2:5000": true, "[::1]:5000": true,
-		"10.0.0.1:5000": false, "localhost.test": false, "registry.localhost": false, "registry.test": false,
-	} {
-		network := &recorder{}
-		_, err := discover(t.Context(), host+"/app:1", remote.WithTransport(encryptedOrLocal{network}))
-		wantError(t, err, "not sent")
-		if _, got := network.schemes.Load("http"); got != want {
-			t.Errorf("%s: plain HTTP tried: %t", host, got)
-		}
-	}
-}

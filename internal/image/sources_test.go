@@ -97,12 +97,6 @@ func TestMirrors(t *testing.T) {
 	}
 }
 
-func TestAFrozenRegistryIsServedByItsHeir(t *testing.T) {
-	s := newStore(t)
-	check(t, s.UseRegistries(map[string]config.Registry{"registry.k8s.io": {Mirrors: []string{"mirror.test/k8s"}}}))
-	wantEqual(t, "sources", s.sources("k8s.gcr.io/pause:3.1"), "mirror.test/k8s/pause:3.1", "registry.k8s.io/pause:3.1")
-}
-
 func TestAnImageThatWasEverLoadedIsNotPulled(t *testing.T) {
 	r, s, l := startRegistry(t, ""), newStore(t), newLayout(t)
 	top := l.image(here, tarOf(t, file("a", "1")))

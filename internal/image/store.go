@@ -22,6 +22,8 @@ import (
 	"sync/atomic"
 
 	v1 "github.com/google/go-containerregistry/pkg/v1"
+
+	"github.com/wherry-io/wherry/internal/image/hosts"
 )
 
 const (
@@ -36,7 +38,7 @@ const (
 )
 
 // ErrNotFound is wrapped by errors about an image that the store, or a registry, does not have.
-var ErrNotFound = errors.New("no such image")
+var ErrNotFound = hosts.ErrNotFound
 
 // Image is an image that is ready to run.
 type Image struct {
@@ -57,7 +59,8 @@ type Progress func(done, total int64)
 type Store struct {
 	dir        string
 	limits     limits
-	registries atomic.Pointer[map[string]registryRules]
+	registries atomic.Pointer[hosts.Table]
+	reached    atomic.Pointer[hosts.Table]
 	cached     atomic.Pointer[snapshot]
 }
 

@@ -152,6 +152,7 @@ func (n *Node) run(ctx context.Context, link member.Link) error {
 		parts.Go(func() error { return followAddress(ctx, address) })
 	}
 	n.followRegistries(ctx, parts, edited)
+	defer n.followImageRegistry(ctx, asNode, everything)()
 	policies := serveNetwork(ctx, parts, c, address, asNode, everything)
 	if link.Started != nil {
 		link.Started()

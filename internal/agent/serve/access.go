@@ -1,7 +1,6 @@
 package serve
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"slices"
@@ -10,8 +9,6 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	"k8s.io/apiserver/pkg/authentication/user"
-
-	"github.com/wherry-io/wherry/internal/view"
 )
 
 // apiServerUser is the name in the certificate with which an API server calls on nodes.
@@ -41,9 +38,8 @@ func (s Server) authenticate(r *http.Request) (caller authenticationv1.UserInfo,
 		}
 	}
 	if scheme, token, _ := strings.Cut(r.Header.Get("Authorization"), " "); strings.EqualFold(scheme, "Bearer") && token != "" {
-		review := &authenticationv1.TokenReview{Spec: authenticationv1.TokenReviewSpec{Token: token}}
-		if err := s.ask(r.Context(), authenticationv1.GroupName, "tokenreviews", review); err != nil || review.Status.Authenticated {
-			return review.Status.User, err
+		if status, err := s.API.ReviewToken(r.Context(), authenticationv1.TokenReviewSpec{Token: token}); err != nil || status.Authenticated {
+			return status.User, unasked(err)
 		}
 	}
 	return caller, refuse(http.StatusUnauthorized, "Unauthorized")
@@ -62,23 +58,14 @@ func (s Server) authorize(r *http.Request, caller authenticationv1.UserInfo) err
 	case "containerLogs":
 		asked.Verb = "get"
 	}
-	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		ResourceAttributes: &asked, User: caller.Username, UID: caller.UID, Groups: caller.Groups, Extra: map[string]authorizationv1.ExtraValue{},
-	}}
-	for key, values := range caller.Extra {
-		review.Spec.Extra[key] = authorizationv1.ExtraValue(values)
-	}
-	if err := s.ask(r.Context(), authorizationv1.GroupName, "subjectaccessreviews", review); err != nil || review.Status.Allowed {
-		return err
+	if allowed, err := s.API.ReviewAccess(r.Context(), caller, &asked); err != nil || allowed {
+		return unasked(err)
 	}
 	return refuse(http.StatusForbidden, "Forbidden (user=%s, verb=%s, resource=nodes, subresource=%s)", caller.Username, asked.Verb, asked.Subresource)
 }
 
-// ask has the API server fill in a review.
-func (s Server) ask(ctx context.Context, group, plural string, review view.Object) error {
-	resource := view.Resource{Version: "v1", Plural: plural}
-	resource.Kind.Group = group
-	if err := s.API.Request(http.MethodPost, resource, "").Body(review).Do(ctx).Into(review); err != nil {
+func unasked(err error) error {
+	if err != nil {
 		return fmt.Errorf("ask the API server about the caller: %w", err)
 	}
 	return nil

@@ -13,6 +13,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/networking"
 	"github.com/wherry-io/wherry/internal/kinds/node"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/kinds/scheduling"
 	"github.com/wherry-io/wherry/internal/kinds/storage"
 	"github.com/wherry-io/wherry/internal/reason"
@@ -47,6 +48,7 @@ type rule struct{ mutate, validate func(*review) }
 
 // rules is in the order of Kubernetes. Quota is no part of it, since that comes after the webhooks.
 var rules = []rule{
+	{lookUpImages, nil},
 	{defaultResources, checkLimitRanges},
 	{useAccount, checkAccount},
 	{taintNewNode, nil},
@@ -66,7 +68,7 @@ var rules = []rule{
 func Reads() []kind.Kind {
 	return []kind.Kind{
 		core.Namespace, core.LimitRange, core.ServiceAccount, scheduling.PriorityClass,
-		storage.StorageClass, node.RuntimeClass, networking.IngressClass,
+		storage.StorageClass, node.RuntimeClass, networking.IngressClass, openshift.ImageStream,
 	}
 }
 

@@ -19,6 +19,7 @@ import (
 
 	"github.com/wherry-io/wherry/internal/decide/authz"
 	"github.com/wherry-io/wherry/internal/decide/enrol"
+	"github.com/wherry-io/wherry/internal/decide/streams"
 	"github.com/wherry-io/wherry/internal/kinds/certificates"
 	"github.com/wherry-io/wherry/internal/kinds/coordination"
 	"github.com/wherry-io/wherry/internal/kinds/core"
@@ -162,7 +163,7 @@ func (n node) requestToken(w Write, asked *authenticationv1.TokenRequestSpec) re
 		return Overreach{n.name, "can only request tokens for pods with spec.nodeName set to itself"}
 	}
 	for _, audience := range asked.Audiences {
-		if slices.Contains(audiencesOf(pod), audience) || slices.Contains(n.driverAudiencesOf(pod), audience) {
+		if audience == streams.RegistryHost || slices.Contains(audiencesOf(pod), audience) || slices.Contains(n.driverAudiencesOf(pod), audience) {
 			continue
 		}
 		if !w.May(authorizer.AttributesRecord{

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"iter"
 	"strings"
 
 	imagev1 "github.com/openshift/api/image/v1"
@@ -8,6 +9,7 @@ import (
 	"k8s.io/apiserver/pkg/authentication/serviceaccount"
 
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -21,9 +23,13 @@ const (
 	RegistryPort      = 5000
 	RegistryDomain    = RegistryName + "." + RegistryNamespace + ".svc"
 	RegistryHost      = RegistryDomain + ":5000"
+	RegistrySecret    = RegistryName + "-tls"
 
-	// PublicHostAnnotation, on the registry's Service, is where clients outside the cluster find it.
+	// On the registry's Service: where clients outside the cluster find it, and who signs its certificate.
 	PublicHostAnnotation = "wherry.io/public-host"
+	AuthorityAnnotation  = "wherry.io/authority"
+	// ListenAnnotation, on its EndpointSlice, tells its node where to listen for those clients.
+	ListenAnnotation = "wherry.io/listen"
 )
 
 // RegistryService exists while the cluster has a registry.
@@ -35,12 +41,12 @@ func Locate(v view.View, stream *imagev1.ImageStream) {
 	if presence == view.Unknown {
 		return
 	}
-	status, path := &stream.Status, "/"+stream.Namespace+"/"+stream.Name
+	status := &stream.Status
 	status.DockerImageRepository, status.PublicDockerImageRepository = "", ""
 	if presence == view.Found {
-		status.DockerImageRepository = RegistryHost + path
+		status.DockerImageRepository = Repository(stream.Namespace, stream.Name)
 		if host := service.Annotations[PublicHostAnnotation]; host != "" {
-			status.PublicDockerImageRepository = host + path
+			status.PublicDockerImageRepository = host + "/" + stream.Namespace + "/" + stream.Name
 		}
 	}
 }
@@ -61,6 +67,26 @@ func Layers(verb, namespace, stream string) *authorizationv1.ResourceAttributes 
 // PullsUnasked reports whether an authenticated user needs no role to pull from a namespace.
 func PullsUnasked(user, namespace string) bool {
 	return namespace == SharedNamespace || strings.HasPrefix(user, serviceaccount.MakeUsername(namespace, ""))
+}
+
+// ForeignSources yields the index and the source of each tag that is to take an image from another
+// namespace, and was not in old. old is nil for a new stream.
+func ForeignSources(stream, old *imagev1.ImageStream) iter.Seq2[int, openshift.TagAddress] {
+	return func(yield func(int, openshift.TagAddress) bool) {
+		for i, tag := range stream.Spec.Tags {
+			if tag.From == nil || tag.From.Kind == openshift.FromDockerImage || old != nil && generationOf(stream, tag.Name) <= old.Generation {
+				continue
+			}
+			if source := openshift.TagSource(stream, tag.From); source.Namespace != stream.Namespace && !yield(i, source) {
+				return
+			}
+		}
+	}
+}
+
+// Repository is a stream's in the cluster's registry.
+func Repository(namespace, stream string) string {
+	return RegistryHost + "/" + namespace + "/" + stream
 }
 
 // StreamOfImage returns the stream that the name of an image in the cluster's registry points into.

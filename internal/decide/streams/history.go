@@ -71,12 +71,10 @@ func SetTag(stream *imagev1.ImageStream, tag imagev1.TagReference) {
 	stream.Spec.Tags = append(stream.Spec.Tags, tag)
 }
 
-// RemoveTag takes a tag out of the spec and the status, and reports whether it was in either.
-func RemoveTag(stream *imagev1.ImageStream, tag string) bool {
-	found := openshift.SpecTag(stream, tag) != nil || openshift.TagHistory(stream, tag) != nil
+// RemoveTag takes a tag out of the spec and the status.
+func RemoveTag(stream *imagev1.ImageStream, tag string) {
 	stream.Spec.Tags = slices.DeleteFunc(stream.Spec.Tags, func(t imagev1.TagReference) bool { return t.Name == tag })
 	stream.Status.Tags = slices.DeleteFunc(stream.Status.Tags, func(t imagev1.NamedTagEventList) bool { return t.Tag == tag })
-	return found
 }
 
 // FindImage returns an entry for the one image in a stream whose digest starts with prefix, or nil.

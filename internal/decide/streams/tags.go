@@ -127,7 +127,11 @@ func take(v view.View, stream *imagev1.ImageStream, tag imagev1.TagReference, no
 	if event == nil {
 		return why
 	}
-	Record(stream, tag.Name, event.DockerImageReference, event.Image, now)
+	reference := event.DockerImageReference
+	if Pushed(event) { // pods then need no rights to the stream that it came from
+		reference = Repository(stream.Namespace, stream.Name) + "@" + event.Image
+	}
+	Record(stream, tag.Name, reference, event.Image, now)
 	return nil
 }
 

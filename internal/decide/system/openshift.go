@@ -20,7 +20,7 @@ func withOpenShift(roles []*rbacv1.ClusterRole) []*rbacv1.ClusterRole {
 		"system:aggregate-to-edit": {
 			allow(write, openShiftApps, "deploymentconfigs deploymentconfigs/scale"),
 			allow("create", openShiftApps, "deploymentconfigs/instantiate deploymentconfigs/rollback"),
-			allow(write, openShiftImages, "imagestreammappings imagestreams imagestreamtags imagetags"),
+			allow(write, openShiftImages, "imagestreams imagestreamtags"),
 			allow("create", openShiftImages, "imagestreamimports"),
 			allow("get", openShiftImages, "imagestreams/secrets"),
 			allow("update", openShiftImages, "imagestreams/layers"),
@@ -31,7 +31,7 @@ func withOpenShift(roles []*rbacv1.ClusterRole) []*rbacv1.ClusterRole {
 		},
 		"system:aggregate-to-view": {
 			allow(read, openShiftApps, "deploymentconfigs deploymentconfigs/log deploymentconfigs/scale deploymentconfigs/status"),
-			allow(read, openShiftImages, "imagestreamimages imagestreams imagestreams/status imagestreamtags imagetags"),
+			allow(read, openShiftImages, "imagestreamimages imagestreams imagestreams/status imagestreamtags"),
 			allow("get", openShiftImages, "imagestreams/layers"),
 			allow("get", openShiftProjects, "projects"),
 			allow(read, openShiftRoutes, "routes routes/status"),

@@ -27,6 +27,8 @@ type Config struct {
 	ServiceCIDR netip.Prefix
 	// API is where pods reach the server. With no address, the Service has no endpoints.
 	API netip.AddrPort
+	// Registry is nil for a cluster without one.
+	Registry *Registry
 	// SeveralServers leaves those endpoints to the planner of Servers.
 	SeveralServers bool
 }
@@ -64,7 +66,7 @@ func want[T view.Object](k *kind.Of[T], obj T, repair func(stored, wanted T)) wa
 }
 
 func New(config Config) *Objects {
-	all := slices.Concat(accessObjects(config.Planners), apiObjects(config), networkObjects(config), storageObjects(config))
+	all := slices.Concat(accessObjects(config.Planners), apiObjects(config), networkObjects(config), storageObjects(config), withoutRegistry(config))
 	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
 		all = append(all, want(core.Namespace, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, nil))
 	}

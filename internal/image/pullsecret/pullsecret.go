@@ -13,8 +13,8 @@ import (
 	"strings"
 
 	"github.com/distribution/reference"
+	"github.com/google/go-containerregistry/pkg/authn"
 	corev1 "k8s.io/api/core/v1"
-	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 )
 
 type entry struct {
@@ -27,7 +27,7 @@ type entry struct {
 
 // For returns the credentials in a Secret that apply to an image, the most specific first.
 // Its errors never quote the Secret's data.
-func For(image reference.Named, secret *corev1.Secret) ([]*cri.AuthConfig, error) {
+func For(image reference.Named, secret *corev1.Secret) ([]authn.AuthConfig, error) {
 	var file struct {
 		Auths map[string]entry `json:"auths"`
 	}
@@ -47,7 +47,7 @@ func For(image reference.Named, secret *corev1.Secret) ([]*cri.AuthConfig, error
 	scopes := slices.SortedFunc(maps.Keys(file.Auths), func(a, b string) int {
 		return cmp.Or(cmp.Compare(len(normal(b)), len(normal(a))), cmp.Compare(b, a))
 	})
-	var found []*cri.AuthConfig
+	var found []authn.AuthConfig
 	for _, scope := range scopes {
 		if !covers(normal(scope), image) {
 			continue
@@ -60,7 +60,7 @@ func For(image reference.Named, secret *corev1.Secret) ([]*cri.AuthConfig, error
 				return nil, fmt.Errorf("in secret %q, an auth field is not the base64 of user:password", secret.Name)
 			}
 		}
-		found = append(found, &cri.AuthConfig{Username: e.Username, Password: e.Password, IdentityToken: e.IdentityToken, RegistryToken: e.RegistryToken})
+		found = append(found, authn.AuthConfig{Username: e.Username, Password: e.Password, IdentityToken: e.IdentityToken, RegistryToken: e.RegistryToken})
 	}
 	return found, nil
 }
@@ -85,4 +85,15 @@ func covers(scope string, image reference.Named) bool {
 	asPath := strings.NewReplacer(".", "/", ":", "/:", "[", "", "]", "").Replace
 	matches, err := path.Match(asPath(host), asPath(domain))
 	return err == nil && matches && (prefix == "" || strings.HasPrefix(reference.Path(image)+"/", prefix+"/"))
+}
+
+// Among returns the credentials for an image in all of a namespace's Secrets. One that is of no use is passed over.
+func Among(image reference.Named, secrets []corev1.Secret) (all []authn.Authenticator) {
+	for i := range secrets {
+		found, _ := For(image, &secrets[i])
+		for _, config := range found {
+			all = append(all, authn.FromConfig(config))
+		}
+	}
+	return all
 }
