@@ -57,6 +57,7 @@ func Observers() []plan.Planner {
 		nodelife.PodCollection(nodelife.KeptFinished),
 		autoscale.Planner(),
 		streams.Imports(),
+		streams.Addresses(),
 		streams.Collector(),
 	}
 }

@@ -39,6 +39,7 @@ var audits = []func(s *scene) []*draft{
 
 	// Containers
 	containerFaults,
+	tagFaults,
 
 	// Traffic
 	trafficFaults,

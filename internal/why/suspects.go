@@ -29,7 +29,7 @@ type containerRule func(*suspect) *draft
 
 // containerRules has a row for each thing that can be wrong independently. In a row, the first rule that finds something speaks.
 var containerRules = [][]containerRule{
-	{imageNameInvalid, imagePullForced, imageRegistryRetired, imageAbsent, pullSecretUnusable, imageNotPulled},
+	{imageNameInvalid, imagePullForced, imageRegistryRetired, imageAbsent, streamNotLookedUp, streamPullDenied, pullSecretUnusable, imageNotPulled},
 	{runsAsRoot},
 	{
 		commandUnsplit, commandIsFlag, shellArgumentsLost, shellSyntaxUnread, scriptUnrunnable, mountsCollide,

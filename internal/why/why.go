@@ -18,6 +18,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/discovery"
 	"github.com/wherry-io/wherry/internal/kinds/networking"
 	"github.com/wherry-io/wherry/internal/kinds/node"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/kinds/policy"
 	"github.com/wherry-io/wherry/internal/kinds/rbac"
 	"github.com/wherry-io/wherry/internal/kinds/scheduling"
@@ -39,6 +40,7 @@ var Kinds = []kind.Kind{
 	admissionregistration.ValidatingAdmissionPolicy, admissionregistration.ValidatingAdmissionPolicyBinding, apiextensions.Definition,
 	apps.Deployment, apps.ReplicaSet, core.ReplicationController, apps.StatefulSet, apps.DaemonSet, apps.ControllerRevision,
 	batch.CronJob, batch.Job,
+	openshift.ImageStream,
 	core.ServiceAccount, core.LimitRange, core.ResourceQuota, scheduling.PriorityClass, node.RuntimeClass,
 	core.PersistentVolume, storage.StorageClass, storage.CSIDriver, storage.CSINode, storage.CSIStorageCapacity, storage.VolumeAttachment,
 }

@@ -148,6 +148,7 @@ func (s *Server) apply(ctx context.Context, stream *imagev1.ImageStream, e edit)
 			return err
 		}
 	}
+	streams.Locate(s.View, stream)
 	streams.Settle(s.Direct(ctx), stream, time.Now())
 	if !equality.Semantic.DeepEqual(stream.Spec, old.Spec) {
 		for _, text := range openshift.ImageStream.Warnings(stream) {

@@ -1,6 +1,7 @@
 package streams
 
 import (
+	"maps"
 	"slices"
 	"time"
 
@@ -9,7 +10,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/wherry-io/wherry/internal/kind"
-	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
@@ -21,7 +21,7 @@ import (
 func Tags() plan.Planner {
 	return plan.Planner{
 		Name: "image-stream-controller", OnDemand: true,
-		Reads:  []plan.Read{openshift.ImageStream.Read(itselfAndThoseWaiting), core.Service.Read(allIfRegistry)},
+		Reads:  []plan.Read{openshift.ImageStream.Read(itselfAndThoseWaiting)},
 		Writes: []plan.Permit{openshift.ImageStream.PermitOn("status", plan.Update)},
 		Plan:   planTags,
 	}
@@ -50,23 +50,16 @@ func itselfAndThoseWaiting(v view.View, change plan.Change) []view.Key {
 	return keys
 }
 
-func allIfRegistry(v view.View, change plan.Change) (keys []view.Key) {
-	if change.Key() == RegistryService() {
-		all, _ := openshift.ImageStream.List(v, "")
-		for _, stream := range all {
-			keys = append(keys, openshift.ImageStream.KeyOf(stream))
-		}
-	}
-	return keys
-}
-
 func planTags(v view.View, key view.Key, now time.Time) (p plan.Plan) {
 	stored, presence := openshift.ImageStream.Get(v, key.Namespace, key.Name)
 	if presence != view.Found {
 		return p
 	}
 	stream := stored.DeepCopy()
-	p.Because(Settle(v, stream, now)...)
+	behind := Settle(v, stream, now)
+	for _, tag := range slices.Sorted(maps.Keys(behind)) {
+		p.Because(behind[tag])
+	}
 	if !equality.Semantic.DeepEqual(stream.Status, stored.Status) {
 		p.Write(openshift.ImageStream.UpdateStatus(stream))
 	}
@@ -74,12 +67,12 @@ func planTags(v view.View, key view.Key, now time.Time) (p plan.Plan) {
 }
 
 // Settle brings a stream's status up to its spec, in place and short of imports. It returns why some tags stay behind.
-func Settle(v view.View, stream *imagev1.ImageStream, now time.Time) (reasons []reason.Reason) {
-	Locate(v, stream)
+func Settle(v view.View, stream *imagev1.ImageStream, now time.Time) map[string]reason.Reason {
+	behind := map[string]reason.Reason{}
 	outcome := func(tag string, why reason.Reason) {
 		if why != nil {
 			note(stream, tag, why, now)
-			reasons = append(reasons, why)
+			behind[tag] = why
 		}
 	}
 	var aliases []string
@@ -97,7 +90,7 @@ func Settle(v view.View, stream *imagev1.ImageStream, now time.Time) (reasons []
 	stream.Status.Tags = slices.DeleteFunc(stream.Status.Tags, func(history imagev1.NamedTagEventList) bool {
 		return len(history.Items) == 0 && (len(history.Conditions) == 0 || openshift.SpecTag(stream, history.Tag) == nil)
 	})
-	return reasons
+	return behind
 }
 
 // take gives a tag the image of its source, unless that is for the importer to do.
