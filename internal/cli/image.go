@@ -34,18 +34,6 @@ func imageCommand() *cobra.Command {
 		Args:    cobra.NoArgs,
 		RunE:    func(command *cobra.Command, _ []string) error { return command.Help() },
 	}
-	pull := &cobra.Command{
-		Use:   "pull NAME",
-		Short: "Fetch an image from its registry",
-		Long: `Fetch an image from its registry, with the credentials that "docker login" stored.
-
-Under sudo those are root's: set DOCKER_CONFIG to use your own.`,
-		Example:           "  sudo wherry image pull busybox:1.37\n  sudo DOCKER_CONFIG=$HOME/.docker wherry image pull ghcr.io/team/app:1",
-		Args:              imageArgs(cobra.ExactArgs(1), "the name of one image"),
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              pullImage,
-	}
-	pull.Flags().String("config", "", "the `file` given to up, for its mirrors and certificate authorities")
 	command.AddCommand(&cobra.Command{
 		Use:   "load FILE|-",
 		Short: "Add the images in an archive",
@@ -56,14 +44,7 @@ unless it sets imagePullPolicy to IfNotPresent or Never.`,
 		Example: "  sudo wherry image load app.tar\n  docker save app:1 | sudo wherry image load -",
 		Args:    imageArgs(cobra.ExactArgs(1), "one archive, or - for standard input"),
 		RunE:    loadImages,
-	}, pull, &cobra.Command{
-		Use:               "list",
-		Aliases:           []string{"ls"},
-		Short:             "List the images",
-		Args:              imageArgs(cobra.NoArgs, "no arguments"),
-		ValidArgsFunction: cobra.NoFileCompletions,
-		RunE:              listImages,
-	}, &cobra.Command{
+	}, imagePullCommand(), imageListCommand(), &cobra.Command{
 		Use:     "remove NAME...",
 		Aliases: []string{"rm"},
 		Short:   "Remove images by name, digest or ID",
@@ -74,6 +55,56 @@ An image's files are deleted once it has no name left and no container uses it.`
 		ValidArgsFunction: completeImages,
 		RunE:              removeImages,
 	})
+	return command
+}
+
+func imageListCommand() *cobra.Command {
+	var paths []string
+	command := &cobra.Command{
+		Use:               "list [-f PATH]",
+		Aliases:           []string{"ls"},
+		Short:             "List the node's images, or those that manifests need",
+		Args:              imageArgs(cobra.NoArgs, "no arguments"),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if len(paths) > 0 {
+				return listNeededImages(paths)
+			}
+			return listImages(command)
+		},
+	}
+	command.Flags().StringArrayVarP(&paths, "filename", "f", nil, "name the images that the manifests at this `path` need: a file, a folder, or - (repeatable)")
+	return command
+}
+
+type pullOptions struct {
+	paths                        []string
+	configFile, bundle, platform string
+}
+
+func imagePullCommand() *cobra.Command {
+	var options pullOptions
+	command := &cobra.Command{
+		Use:   "pull NAME | -f PATH",
+		Short: "Fetch an image, or all that manifests need, from their registries",
+		Long: `Fetch an image, or all that some manifests need, with the credentials that "docker login" stored.
+With --output they go into one archive, for "wherry image load" at a site with no registry. That needs no root.
+
+Under sudo the credentials are root's: set DOCKER_CONFIG to use your own.`,
+		Example: `  sudo wherry image pull busybox:1.37
+  sudo DOCKER_CONFIG=$HOME/.docker wherry image pull ghcr.io/team/app:1
+  wherry image pull -f manifests/ --output bundle.tar`,
+		Args: imageArgs(func(command *cobra.Command, args []string) error {
+			return cobra.ExactArgs(1-min(len(options.paths), 1))(command, args)
+		}, "the name of one image, or -f with manifests"),
+		ValidArgsFunction: cobra.NoFileCompletions,
+		RunE:              func(command *cobra.Command, names []string) error { return options.pull(command, names) },
+	}
+	flags := command.Flags()
+	flags.StringArrayVarP(&options.paths, "filename", "f", nil, "pull what the manifests at this `path` need: a file, a folder, or - (repeatable)")
+	flags.StringVarP(&options.bundle, "output", "o", "", "write the images to this `file`, or - for standard output, and not to the node")
+	flags.StringVar(&options.platform, "platform", "", "the `OS/ARCH` of the machines that --output is for (default: this one's)")
+	flags.StringVar(&options.configFile, "config", "", "the `file` given to up, for its mirrors and certificate authorities")
 	return command
 }
 
@@ -150,25 +181,49 @@ func loadImages(command *cobra.Command, args []string) error {
 	return nil
 }
 
-func pullImage(command *cobra.Command, args []string) error {
-	name, err := image.Normalize(args[0])
-	if err != nil {
+// pull goes on past an image that fails.
+func (o pullOptions) pull(command *cobra.Command, names []string) (err error) {
+	if o.platform != "" && o.bundle == "" {
+		return exitError{2, errors.New("--platform is for a bundle: give --output too")}
+	}
+	var needed neededImages
+	if len(o.paths) > 0 {
+		needed, err = imagesNeededBy(o.paths)
+	} else {
+		needed.names = names
+		names[0], err = image.Normalize(names[0])
+	}
+	var settings config.File
+	if o.configFile != "" && err == nil {
+		settings, err = config.Read(o.configFile)
+	}
+	switch {
+	case err != nil:
 		return err
+	case len(needed.names) == 0:
+		return errors.New("these manifests name no image")
+	case o.bundle != "":
+		return bundleImages(command.Context(), needed, o.bundle, o.platform, settings.Node.Registries)
 	}
 	store, err := openImages(command, datadir.Dir.Claim)
 	if err != nil {
 		return err
 	}
-	if file := command.Flag("config").Value.String(); file != "" {
-		settings, err := config.Read(file)
-		if err != nil {
-			return err
-		}
-		if err := store.UseRegistries(settings.Node.Registries); err != nil {
-			return err
+	if err := store.UseRegistries(settings.Node.Registries); err != nil {
+		return err
+	}
+	var failures []error
+	for _, name := range needed.names {
+		err := pullImage(command.Context(), store, name)
+		if failures = append(failures, err); errors.Is(err, errTransferInterrupted) {
+			break
 		}
 	}
-	err = transfer(command.Context(), "Pulling", func(ctx context.Context, progress image.Progress) error {
+	return errors.Join(failures...)
+}
+
+func pullImage(ctx context.Context, store *image.Store, name string) error {
+	err := transfer(ctx, "Pulling", func(ctx context.Context, progress image.Progress) error {
 		auth, err := image.DockerCredentials(ctx, name)
 		if err == nil {
 			_, err = store.Pull(ctx, name, auth, progress)
@@ -184,7 +239,7 @@ func pullImage(command *cobra.Command, args []string) error {
 	return nil
 }
 
-func listImages(command *cobra.Command, _ []string) error {
+func listImages(command *cobra.Command) error {
 	rows, err := storedImageRows(command)
 	if err != nil {
 		return err
@@ -280,6 +335,8 @@ func imageSize(bytes int64) string {
 	return fmt.Sprintf("%.1f %s", size, unit)
 }
 
+var errTransferInterrupted = errors.New("interrupted; no image was added")
+
 // transfer runs a load or pull, showing its progress if it is slow. An interrupt lets it clean up, and a second does not.
 func transfer(ctx context.Context, verb string, work func(context.Context, image.Progress) error) error {
 	ctx, stop := signal.NotifyContext(ctx, os.Interrupt, syscall.SIGTERM)
@@ -304,7 +361,7 @@ func transfer(ctx context.Context, verb string, work func(context.Context, image
 		case err := <-result:
 			fmt.Fprint(os.Stderr, erase)
 			if err != nil && ctx.Err() != nil {
-				return errors.New("interrupted; no image was added")
+				return errTransferInterrupted
 			}
 			return err
 		case <-time.After(wait):
