@@ -6,5 +6,5 @@ import "github.com/spf13/cobra"
 
 // clusterCommands are those that run a cluster on this machine, or act on one.
 func clusterCommands() []*cobra.Command {
-	return []*cobra.Command{upCommand(), joinCommand(), tokenCommand(), downCommand(), statusCommand(), backupCommand(), restoreCommand(), kubectlCommand(), imageCommand()}
+	return []*cobra.Command{upCommand(), joinCommand(), tokenCommand(), downCommand(), statusCommand(), backupCommand(), restoreCommand(), configCommand(), serviceCommand(), kubectlCommand(), imageCommand()}
 }

@@ -54,8 +54,8 @@ func giveEdits(follower *config.Follower, machine *node.Config) {
 func followFile(ctx context.Context, dir datadir.Dir, follower *config.Follower) (stop func()) {
 	_ = os.Remove(dir.ConfigState()) // there is one only after a crash
 	hangups := make(chan os.Signal, 1)
-	// Otherwise a hangup ends the process, as it does when a terminal is closed.
-	if follower != nil || service.Supervised() {
+	// In a terminal, a hangup means that it was closed, and ends the process.
+	if follower != nil && !hasTerminal() || service.Supervised() {
 		signal.Notify(hangups, syscall.SIGHUP)
 	}
 	if follower == nil {
@@ -84,6 +84,11 @@ func followFile(ctx context.Context, dir datadir.Dir, follower *config.Follower)
 		stopBoth()
 		_ = os.Remove(dir.ConfigState()) // the next start removes it too
 	}
+}
+
+func hasTerminal() bool {
+	terminal, err := os.Open("/dev/tty")
+	return err == nil && terminal.Close() == nil
 }
 
 func inBackground(ctx context.Context, jobs ...func(context.Context)) (stop func()) {

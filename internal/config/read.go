@@ -29,6 +29,11 @@ func Read(path string) (File, error) {
 	if err != nil {
 		return File{}, err
 	}
+	return ParseAt(path, data)
+}
+
+// ParseAt is Read for the text of a file.
+func ParseAt(path string, data []byte) (File, error) {
 	file, err := Parse(path, data)
 	if err != nil {
 		return File{}, err
@@ -50,6 +55,23 @@ func Read(path string) (File, error) {
 		file.Node.Registries[host] = registry
 	}
 	return file, err
+}
+
+// CheckPaths returns the keys that name a file or folder which is not there.
+func (f *File) CheckPaths() error {
+	var problems []error
+	for _, key := range Keys() {
+		value := key.in(f)
+		if key.Path != "file" && key.Path != "folder" || value.Kind() != reflect.String || value.String() == "" {
+			continue
+		}
+		if info, err := os.Stat(value.String()); err != nil {
+			problems = append(problems, fmt.Errorf("%s %s: %w", key.Name, value, errors.Unwrap(err)))
+		} else if info.IsDir() != (key.Path == "folder") {
+			problems = append(problems, fmt.Errorf("%s %s: it is not a %s", key.Name, value, key.Path))
+		}
+	}
+	return errors.Join(problems...)
 }
 
 // ReadText returns a small file of settings as UTF-8, also if it was saved with a BOM or as UTF-16.

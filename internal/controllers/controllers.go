@@ -54,7 +54,7 @@ func Run(ctx context.Context, config Config, started func()) error {
 	if err != nil {
 		return err
 	}
-	planners, err := choose(slices.Concat(decide.Planners(), nodePlanners(config), decide.Observers(), credentialPlanners(config), []plan.Planner{authz.Aggregation(), extend.Roles(), scheduler, rootCauseRole()}), config.Chosen)
+	planners, err := choose(everyPlanner(config, scheduler), config.Chosen)
 	if err != nil {
 		return err
 	}
@@ -128,6 +128,10 @@ func Run(ctx context.Context, config Config, started func()) error {
 	}
 	<-ctx.Done()
 	return nil
+}
+
+func everyPlanner(config Config, scheduler plan.Planner) []plan.Planner {
+	return slices.Concat(decide.Planners(), nodePlanners(config), decide.Observers(), credentialPlanners(config), []plan.Planner{authz.Aggregation(), extend.Roles(), scheduler, rootCauseRole()})
 }
 
 // credentialPlanners are those that hand out tokens and certificates.

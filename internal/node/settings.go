@@ -21,13 +21,19 @@ import (
 	"github.com/wherry-io/wherry/internal/network"
 )
 
-// CheckSettings says why this machine could not follow the live ones among the settings.
+// CheckSettings says why this machine could not follow the settings.
 func CheckSettings(c Config) error {
 	disk := c.podFiles().Disk
 	for _, err := os.Stat(disk); err != nil && disk != "/"; _, err = os.Stat(disk) {
 		disk = filepath.Dir(disk)
 	}
 	problems := []error{agent.CheckSettings(c.Settings, disk), image.CheckRegistries(c.Settings.Registries)}
+	// A resolver that is missing would count as empty, and leave pods without names outside the cluster.
+	if file := c.Settings.ResolvConf; file != "" {
+		if _, err := config.ReadText(file); err != nil {
+			problems = append(problems, fmt.Errorf("node.resolvConf: %w", err))
+		}
+	}
 	if c.Containerd != "" && (len(c.Settings.Registries) > 0 || c.Settings.ImageArchives != "") {
 		problems = append(problems, errors.New("node.registries and node.imageArchives are for the built-in runtime: take them out, and configure containerd's images in containerd"))
 	}

@@ -2,17 +2,32 @@
 package service
 
 import (
+	"bytes"
 	"cmp"
 	"fmt"
+	"os"
 	"strings"
 )
 
 const (
 	// Name is the file name of the unit.
 	Name = "wherry.service"
+	// InstalledFile is where an administrator's own units go.
+	InstalledFile = "/etc/systemd/system/" + Name
 	// PackagedProgram is where a package puts the binary.
 	PackagedProgram = "/usr/bin/wherry"
 )
+
+const header = "# Written by wherry, which may replace it. Make changes with: systemctl edit wherry\n"
+
+// IsOwn reports whether Unit wrote the text of a unit file.
+func IsOwn(unit []byte) bool { return bytes.HasPrefix(unit, []byte(header)) }
+
+// Runs reports whether a process belongs to the unit.
+func Runs(pid int) bool {
+	groups, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", pid)) // one that has ended does not
+	return bytes.Contains(groups, []byte("/"+Name))
+}
 
 // Options say what a unit runs. The zero value is the unit of a package.
 type Options struct {
@@ -34,7 +49,7 @@ func Unit(o Options) string {
 	for _, argument := range o.Arguments {
 		words = append(words, quote(strings.ReplaceAll(argument, "$", "$$")))
 	}
-	return fmt.Sprintf(`[Unit]
+	return header + fmt.Sprintf(`[Unit]
 Description=%s
 Wants=network-online.target
 After=network-online.target containerd.service

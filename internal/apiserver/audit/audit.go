@@ -38,6 +38,17 @@ func Open(policyFile, logFile string) (*Log, error) {
 	return &Log{Backend: backend, policy: policy.NewPolicyRuleEvaluator(rules), file: file}, nil
 }
 
+// Check reads a policy, unless policyFile is empty, and opens no log.
+func Check(policyFile string) error {
+	if policyFile == "" {
+		return nil
+	}
+	if _, err := readPolicy(policyFile); err != nil {
+		return fmt.Errorf("apiServer.auditPolicyFile %s: %w", policyFile, err)
+	}
+	return nil
+}
+
 func (l *Log) Close() { l.file.close() }
 
 func readPolicy(path string) (*auditapi.Policy, error) {

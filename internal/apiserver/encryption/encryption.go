@@ -10,6 +10,8 @@ import (
 	"k8s.io/apiserver/pkg/server/healthz"
 	"k8s.io/apiserver/pkg/server/options/encryptionconfig"
 	"k8s.io/apiserver/pkg/storage/value"
+
+	"github.com/wherry-io/wherry/internal/config"
 )
 
 // Keys says how each resource is stored. With the zero value, none is encrypted.
@@ -37,6 +39,21 @@ func Open(ctx context.Context, path string) (*Keys, error) {
 		}
 	}
 	return &Keys{Checks: loaded.HealthChecks, path: path, transformers: loaded.Transformers}, nil
+}
+
+// Check reads a file, unless path is empty, and asks no KMS plugin.
+func Check(path string) error {
+	if path == "" {
+		return nil
+	}
+	document, err := config.ReadDocument(path)
+	if err == nil {
+		_, err = validate(document)
+	}
+	if err != nil {
+		return fmt.Errorf("apiServer.encryptionFile %s: %w", path, err)
+	}
+	return nil
 }
 
 // For returns nil if no file was given.

@@ -8,6 +8,7 @@ import (
 
 	apiserverconfig "k8s.io/apiserver/pkg/apis/apiserver"
 	"k8s.io/apiserver/pkg/authentication/authenticator"
+	"k8s.io/apiserver/pkg/authentication/cel"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/wherry-io/wherry/internal/config"
@@ -43,4 +44,16 @@ func Load(ctx context.Context, settings config.APIServer, own string) (p Parties
 		}
 	}
 	return p, nil
+}
+
+// Check is Load that keeps nothing, and asks no issuer for its keys.
+func Check(settings config.APIServer, own string) error {
+	if file := settings.AuthenticationFile; file != "" {
+		if _, err := validAuthentication(file, own, cel.NewDefaultCompiler()); err != nil {
+			return fmt.Errorf("apiServer.authenticationFile %s: %w", file, err)
+		}
+	}
+	settings.AuthenticationFile = ""
+	_, err := Load(context.Background(), settings, own)
+	return err
 }

@@ -22,18 +22,12 @@ type bundle string
 func (b bundle) CurrentCABundleContent() []byte { return []byte(b) }
 
 func loadIssuers(ctx context.Context, file, own string) (issuers []authenticator.Token, _ *apiserverconfig.AnonymousAuthConfig, _ error) {
-	settings, err := readAuthentication(file)
+	compiler := cel.NewDefaultCompiler()
+	settings, err := validAuthentication(file, own, compiler)
 	if err != nil {
 		return nil, nil, err
 	}
-	compiler := cel.NewDefaultCompiler()
-	if faults := validation.ValidateAuthenticationConfiguration(compiler, settings, []string{own}); len(faults) > 0 {
-		return nil, nil, faults.ToAggregate()
-	}
 	for i, jwt := range settings.JWT {
-		if jwt.Issuer.EgressSelectorType != "" {
-			return nil, nil, fmt.Errorf("jwt[%d].issuer.egressSelectorType: issuers are reached directly, so leave it out", i)
-		}
 		options := oidc.Options{JWTAuthenticator: jwt, Compiler: compiler, SupportedSigningAlgs: oidc.AllValidSigningAlgorithms()}
 		if jwt.Issuer.CertificateAuthority != "" {
 			options.CAContentProvider = bundle(jwt.Issuer.CertificateAuthority)
@@ -45,6 +39,22 @@ func loadIssuers(ctx context.Context, file, own string) (issuers []authenticator
 		issuers = append(issuers, authenticator.WrapAudienceAgnosticToken(authenticator.Audiences{own}, issuer))
 	}
 	return issuers, settings.Anonymous, nil
+}
+
+func validAuthentication(file, own string, compiler cel.Compiler) (*apiserverconfig.AuthenticationConfiguration, error) {
+	settings, err := readAuthentication(file)
+	if err != nil {
+		return nil, err
+	}
+	if faults := validation.ValidateAuthenticationConfiguration(compiler, settings, []string{own}); len(faults) > 0 {
+		return nil, faults.ToAggregate()
+	}
+	for i, jwt := range settings.JWT {
+		if jwt.Issuer.EgressSelectorType != "" {
+			return nil, fmt.Errorf("jwt[%d].issuer.egressSelectorType: issuers are reached directly, so leave it out", i)
+		}
+	}
+	return settings, nil
 }
 
 func readAuthentication(file string) (*apiserverconfig.AuthenticationConfiguration, error) {
