@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apiserver/pkg/admission"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	plugins "github.com/wherry-io/wherry/internal/apiserver/admission"
@@ -40,6 +41,7 @@ func (s *Server) buildAdmission(decide authorizer.Authorizer) {
 		plugins.NewNamespaces(s.resources[core.Namespace]),
 		plugins.NewNodeRestriction(direct, decide),
 		plugins.NewRules(a.current, s.config.Controllers.Runs),
+		noHiding{admission.NewHandler(admission.Create, admission.Update), s},
 		plugins.NewSigners(decide),
 		plugins.NewGrants(s.Source, direct, decide),
 		a.configured.MutatingPolicies(),

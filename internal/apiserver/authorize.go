@@ -15,6 +15,7 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/filters"
 
 	"github.com/wherry-io/wherry/internal/apiserver/pods"
+	"github.com/wherry-io/wherry/internal/apiserver/projects"
 	"github.com/wherry-io/wherry/internal/client"
 	"github.com/wherry-io/wherry/internal/decide/authz"
 	"github.com/wherry-io/wherry/internal/decide/nodeaccess"
@@ -29,6 +30,7 @@ func (s *Server) authorize(ctx context.Context, request authorizer.Attributes) (
 	if slices.Contains(request.GetUser().GetGroups(), user.SystemPrivilegedGroup) {
 		return authorizer.DecisionAllow, "", nil
 	}
+	request = projects.Scoped(s.Source, request)
 	grant, allowed, hints := authz.Authorize(s.Source, request)
 	if allowed {
 		return authorizer.DecisionAllow, "RBAC: allowed by " + grant.Binding.String() + " of " + grant.Role.String(), nil

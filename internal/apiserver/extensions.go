@@ -11,6 +11,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/authorization/authorizer"
 	"k8s.io/apiserver/pkg/endpoints/discovery"
 	"k8s.io/apiserver/pkg/endpoints/handlers/negotiation"
 	"k8s.io/apiserver/pkg/endpoints/handlers/responsewriters"
@@ -19,6 +20,7 @@ import (
 
 	"github.com/wherry-io/wherry/internal/apiserver/aggregate"
 	"github.com/wherry-io/wherry/internal/apiserver/metrics"
+	"github.com/wherry-io/wherry/internal/apiserver/projects"
 	"github.com/wherry-io/wherry/internal/apiserver/reach"
 	"github.com/wherry-io/wherry/internal/decide/extend"
 	"github.com/wherry-io/wherry/internal/kinds/apiextensions"
@@ -47,13 +49,13 @@ func (s *Server) extend(config *genericserver.Config, builtIn []schema.GroupVers
 	filters := config.BuildHandlerChainFunc
 	config.BuildHandlerChainFunc = func(own http.Handler, config *genericserver.Config) http.Handler {
 		return filters(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
-			cmp.Or(s.extensionFor(request), own).ServeHTTP(w, request)
+			cmp.Or(s.extensionFor(request, own), own).ServeHTTP(w, request)
 		}), config)
 	}
 }
 
 // extensionFor returns nil for a request that is the server's own.
-func (s *Server) extensionFor(request *http.Request) http.Handler {
+func (s *Server) extensionFor(request *http.Request, own http.Handler) http.Handler {
 	if remote := s.extensions.aggregator.HandlerFor(request.URL.Path); remote != nil {
 		return remote
 	}
@@ -62,6 +64,10 @@ func (s *Server) extensionFor(request *http.Request) http.Handler {
 		return measured
 	}
 	switch {
+	case request.Method == http.MethodPost && request.URL.Path == projects.ReviewPath:
+		return projects.Review(authorizer.AuthorizerFunc(s.authorize))
+	case s.shadows.builtIn[version] != nil:
+		return s.shadowHandler(version, own)
 	case version.Group == "" || slices.Contains(s.extensions.builtIn, version):
 		return nil
 	case version.Version == "" && request.Method == http.MethodGet:

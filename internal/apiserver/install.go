@@ -18,12 +18,16 @@ import (
 	"k8s.io/apiserver/pkg/endpoints/discovery/aggregated"
 	"k8s.io/apiserver/pkg/registry/rest"
 	genericserver "k8s.io/apiserver/pkg/server"
+
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 )
 
 // routes is all that is served, by version and then by path.
 type routes struct {
 	order     []schema.GroupVersion
 	byVersion map[schema.GroupVersion]map[string]rest.Storage
+	// yielding is what install found in the versions that definitions can add to.
+	yielding map[schema.GroupVersion][]apidiscoveryv2.APIResourceDiscovery
 }
 
 func (r *routes) add(version schema.GroupVersion, paths map[string]rest.Storage) {
@@ -39,6 +43,7 @@ func (r *routes) add(version schema.GroupVersion, paths map[string]rest.Storage)
 func install(server *genericserver.GenericAPIServer, config *genericserver.Config, served *routes, plainGroups http.HandlerFunc) error {
 	shared := sharedTypes()
 	groups := map[string]*metav1.APIGroup{}
+	served.yielding = map[schema.GroupVersion][]apidiscoveryv2.APIResourceDiscovery{}
 	for _, version := range served.order {
 		root, manager := genericserver.APIGroupPrefix, server.AggregatedDiscoveryGroupManager
 		if version.Group == "" {
@@ -58,6 +63,9 @@ func install(server *genericserver.GenericAPIServer, config *genericserver.Confi
 		}).InstallREST(server.Handler.GoRestfulContainer)
 		if err != nil {
 			return fmt.Errorf("serving %s: %w", version, err)
+		}
+		if openshift.IsGroup(version.Group) {
+			served.yielding[version] = resources
 		}
 		manager.AddGroupVersion(version.Group, apidiscoveryv2.APIVersionDiscovery{
 			Version: version.Version, Resources: resources, Freshness: apidiscoveryv2.DiscoveryFreshnessCurrent,

@@ -89,6 +89,7 @@ type Server struct {
 	resources  map[kind.Kind]*registry.Resource
 	nodes      *pods.Nodes
 	extensions extensions
+	shadows    shadows
 	reviewer   *reviews.Reviewer
 	outside    external.Parties
 	admission  admissionControl
@@ -180,6 +181,7 @@ func (s *Server) build(ctx context.Context) error {
 	if err := install(s.generic, config, served, s.serveGroups); err != nil {
 		return err
 	}
+	s.shadows.builtIn = served.yielding
 	documents := &openapi.Handler{Models: sharedTypes().models, Definitions: s.custom.definitions, Aggregated: &s.extensions.aggregator, Services: func() []*restful.WebService {
 		// The first of the custom server's is /version, which both have.
 		return slices.Concat(s.generic.Handler.GoRestfulContainer.RegisteredWebServices(),
@@ -249,9 +251,13 @@ func (s *Server) run(ctx, running context.Context) error {
 	s.Source.Follow(authz.Reads()...)
 	s.Source.Follow(reach.Reads()...)
 	s.admission.start(running)
+	shadowsKnown, err := s.followShadows()
+	if err != nil {
+		return err
+	}
 	// The hooks poll for this informer every 100 ms, unless they find it synced at once.
 	s.custom.Informers.Start(running.Done())
-	if !cache.WaitFor(ctx, "", s.custom.Informers.Apiextensions().V1().CustomResourceDefinitions().Informer().HasSyncedChecker()) {
+	if !cache.WaitFor(ctx, "", shadowsKnown) {
 		return context.Cause(ctx)
 	}
 	s.generic.RunPostStartHooks(running)

@@ -100,6 +100,10 @@ func (c *Client) group(version schema.GroupVersion) *rest.RESTClient {
 	if version.Group == "" {
 		config.APIPath = "/api"
 	}
+	// A CustomResourceDefinition may serve these, and takes no protobuf.
+	if openshift.IsGroup(version.Group) {
+		config.ContentType = runtime.ContentTypeJSON
+	}
 	group, err := rest.RESTClientForConfigAndClient(&config, c.http)
 	// It fails only on a bad host, which New has refused.
 	utilruntime.Must(err)

@@ -194,9 +194,12 @@ func (c *Cluster) start() error {
 	c.run(func(ctx context.Context) error {
 		return c.control(ctx, controllers.Config{
 			Source: c.server.Source, Admin: c.server.OwnConfig(), As: c.server.ClientConfig,
-			Chosen: config.Settings.Controllers, Scheduler: config.Settings.Scheduler,
+			Chosen: config.Settings.Controllers, Scheduler: config.Settings.Scheduler, Router: config.Settings.Router,
 			Authority: config.Authority, SignToken: c.server.Tokens.ForSecret,
-			System: system.Config{Registry: registry, ServiceCIDR: config.ServiceCIDR, API: addresses.inCluster(config.HostAddress)},
+			System: system.Config{
+				Registry: registry, ServiceCIDR: config.ServiceCIDR, API: addresses.inCluster(config.HostAddress),
+				Constraints: config.Settings.Projects.SecurityContextConstraints,
+			},
 		}, func() { close(permitted) })
 	})
 	patient, release := c.whilePatient()

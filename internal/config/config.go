@@ -24,6 +24,8 @@ type File struct {
 	Certificates Certificates `yaml:"certificates" doc:"The certificates that a server issues to itself."`
 	Scheduler    Scheduler    `yaml:"scheduler" doc:"The placing of pods."`
 	Controllers  Controllers  `yaml:"controllers" doc:"Which controllers run. Set one list at most."`
+	Router       Router       `yaml:"router" doc:"What serves Ingresses and Routes."`
+	Projects     Projects     `yaml:"projects" doc:"OpenShift's projects."`
 	Node         Node         `yaml:"node" doc:"This machine as a node."`
 
 	Registry ImageRegistry `yaml:"registry" doc:"The cluster's own image registry."`
@@ -45,6 +47,10 @@ type APIServer struct {
 
 type Certificates struct {
 	Lifetime time.Duration `yaml:"lifetime" doc:"How long each lasts. They are renewed while the server runs, and at every start." default:"8760h"`
+}
+
+type Projects struct {
+	SecurityContextConstraints bool `yaml:"securityContextConstraints" doc:"Run a project's pods as OpenShift does: as a user of the project, unless more is granted." default:"false"`
 }
 
 type Scheduler struct {
@@ -79,6 +85,7 @@ func (f *File) check() error {
 		f.APIServer.check(),
 		f.Etcd.check(),
 		f.Registry.check(),
+		f.Router.check(),
 		f.Node.Check(),
 	)...)
 }

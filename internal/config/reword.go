@@ -82,7 +82,7 @@ func fieldsOf(within reflect.Type, name string) []reflect.StructField {
 	case reflect.Map, reflect.Slice, reflect.Pointer:
 		return fieldsOf(within.Elem(), name)
 	case reflect.Struct:
-		fields := slices.DeleteFunc(reflect.VisibleFields(within), func(field reflect.StructField) bool { return !field.IsExported() })
+		fields := slices.DeleteFunc(reflect.VisibleFields(within), func(field reflect.StructField) bool { return !field.IsExported() || field.Anonymous })
 		if within.String() == name {
 			return fields
 		}

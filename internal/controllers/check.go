@@ -19,7 +19,7 @@ func CheckSettings(chosen config.Controllers, settings config.Scheduler) error {
 	}
 	standIn := Config{Authority: authority}
 	standIn.System.API = netip.MustParseAddrPort("127.0.0.1:6443")
-	if _, err = choose(everyPlanner(standIn, place.NewScheduler().Planner()), chosen); err != nil {
+	if _, err = choose(everyPlanner(standIn, authority, place.NewScheduler().Planner()), chosen); err != nil {
 		key := "controllers.disable"
 		if len(chosen.Only) > 0 {
 			key = "controllers.only"

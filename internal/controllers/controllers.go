@@ -17,6 +17,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/authz"
 	"github.com/wherry-io/wherry/internal/decide/balance"
 	"github.com/wherry-io/wherry/internal/decide/extend"
+	"github.com/wherry-io/wherry/internal/decide/routes"
 	"github.com/wherry-io/wherry/internal/decide/signing"
 	"github.com/wherry-io/wherry/internal/decide/system"
 	"github.com/wherry-io/wherry/internal/loop"
@@ -40,6 +41,7 @@ type Config struct {
 	System    system.Config
 	Chosen    config.Controllers
 	Scheduler config.Scheduler
+	Router    config.Router
 	// Authority and SignToken make the credentials that planners hand out.
 	Authority *pki.Authority
 	SignToken accounts.Sign
@@ -54,7 +56,12 @@ func Run(ctx context.Context, config Config, started func()) error {
 	if err != nil {
 		return err
 	}
-	planners, err := choose(everyPlanner(config, scheduler), config.Chosen)
+	services, err := serviceAuthority(config.Authority)
+	if err != nil {
+		return err
+	}
+	config.System.Router = routes.Settings{Placement: config.Router.Rule(), Domain: config.Router.Domain, ServiceCA: string(services.PEM())}
+	planners, err := choose(everyPlanner(config, services, scheduler), config.Chosen)
 	if err != nil {
 		return err
 	}
@@ -130,8 +137,9 @@ func Run(ctx context.Context, config Config, started func()) error {
 	return nil
 }
 
-func everyPlanner(config Config, scheduler plan.Planner) []plan.Planner {
-	return slices.Concat(decide.Planners(), nodePlanners(config), decide.Observers(), credentialPlanners(config), []plan.Planner{authz.Aggregation(), extend.Roles(), scheduler, rootCauseRole()})
+func everyPlanner(config Config, services *pki.Authority, scheduler plan.Planner) []plan.Planner {
+	return slices.Concat(decide.Planners(), nodePlanners(config), decide.Observers(), credentialPlanners(config), projectPlanners(services),
+		[]plan.Planner{authz.Aggregation(), extend.Roles(), scheduler, rootCauseRole()})
 }
 
 // credentialPlanners are those that hand out tokens and certificates.

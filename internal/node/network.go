@@ -14,14 +14,13 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/records"
 	"github.com/wherry-io/wherry/internal/dns"
 	"github.com/wherry-io/wherry/internal/fence"
-	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/proxy"
 	"github.com/wherry-io/wherry/internal/router"
 	"github.com/wherry-io/wherry/internal/source/live"
 )
 
 // serveNetwork starts the parts that follow the whole cluster. It returns once Services and names answer, or ctx has ended.
-func serveNetwork(ctx context.Context, parts *errgroup.Group, c Config, address *latest.Value[netip.Addr], api *client.Client, source *live.Source) *fence.Fence {
+func serveNetwork(ctx context.Context, parts *errgroup.Group, c Config, api *client.Client, source *live.Source) *fence.Fence {
 	proxied, named, connected := make(chan struct{}), make(chan struct{}), make(chan struct{})
 	parts.Go(func() error { return keepTunnel(ctx, c, source, sync.OnceFunc(func() { close(connected) })) })
 	policies := fence.New(fence.Config{Client: api, Source: source, NodeName: c.Name, Network: c.network()})
@@ -36,9 +35,7 @@ func serveNetwork(ctx context.Context, parts *errgroup.Group, c Config, address 
 	})
 	parts.Go(func() error { return policies.Run(ctx) })
 	parts.Go(func() error {
-		return atEachAddress(ctx, address, func(ctx context.Context, address netip.Addr) error {
-			return router.Run(ctx, router.Config{Client: api, Source: source, NodeName: c.Name, Address: address})
-		})
+		return router.Run(ctx, router.Config{Client: api, Source: source, NodeName: c.Name})
 	})
 	for _, ready := range []chan struct{}{proxied, named, connected} {
 		select {

@@ -36,6 +36,7 @@ func TestNetwork(t *testing.T) {
 		all.Go(func() { t.Run(name, func(t *testing.T) { test(m.space(t), lan) }) })
 	}
 	all.Wait()
+	t.Run("routes", func(t *testing.T) { routing(m.space(t), lan) })
 	t.Run("policies", func(t *testing.T) { policies(m.space(t)) })
 }
 

@@ -153,7 +153,7 @@ func (n *Node) run(ctx context.Context, link member.Link) error {
 	}
 	n.followRegistries(ctx, parts, edited)
 	defer n.followImageRegistry(ctx, asNode, everything)()
-	policies := serveNetwork(ctx, parts, c, address, asNode, everything)
+	policies := serveNetwork(ctx, parts, c, asNode, everything)
 	if link.Started != nil {
 		link.Started()
 	}

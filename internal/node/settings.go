@@ -88,21 +88,3 @@ func followAddress(ctx context.Context, address *latest.Value[netip.Addr]) error
 		address.Set(moved)
 	})
 }
-
-// atEachAddress runs a part anew whenever the node's address changes.
-func atEachAddress(ctx context.Context, address *latest.Value[netip.Addr], part func(context.Context, netip.Addr) error) (err error) {
-	for err == nil && ctx.Err() == nil {
-		current, moved := address.Watch()
-		here, leave := context.WithCancel(ctx)
-		go func() {
-			defer leave()
-			select {
-			case <-moved:
-			case <-here.Done():
-			}
-		}()
-		err = part(here, current)
-		leave()
-	}
-	return err
-}

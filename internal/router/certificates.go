@@ -6,21 +6,26 @@ import (
 	"slices"
 	"sync"
 
+	routev1 "github.com/openshift/api/route/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/lru"
 
 	"github.com/wherry-io/wherry/internal/decide/routes"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
-// certificates watches the Secrets that Ingresses name, and no others.
+// certificates watches the Secrets that Ingresses and Routes name, and no others.
 type certificates struct {
 	source   *live.Source
 	releases map[view.Key]func()
 	// parsed holds a keyPair for each Secret's key.
 	parsed sync.Map
+	// written holds the pairs of Routes, by their text.
+	written *lru.Cache
 }
 
 type keyPair struct {
@@ -30,7 +35,7 @@ type keyPair struct {
 }
 
 func newCertificates(source *live.Source) *certificates {
-	return &certificates{source: source, releases: map[view.Key]func(){}}
+	return &certificates{source: source, releases: map[view.Key]func(){}, written: lru.New(keptParsed)}
 }
 
 // follow returns once the view can tell of each of these Secrets, and lets the others go.
@@ -55,7 +60,17 @@ func (c *certificates) follow(ctx context.Context, secrets []view.Key) {
 }
 
 func (c *certificates) forHello(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-	for _, key := range routes.Certificates(c.source, hello.ServerName) {
+	secrets := routes.Certificates(c.source, hello.ServerName)
+	for _, route := range routes.Holding(c.source, hello.ServerName) {
+		// No other namespace gets to speak for a Route's host.
+		secrets = slices.DeleteFunc(secrets, func(key view.Key) bool { return key.Namespace != route.Namespace })
+		if name := openshift.RouteSecret(route); name != "" {
+			secrets = slices.Insert(secrets, 0, core.Secret.Key(route.Namespace, name))
+		} else if pair := c.writtenIn(route); pair != nil {
+			return pair, nil
+		}
+	}
+	for _, key := range secrets {
 		secret, presence := core.Secret.Get(c.source, key.Namespace, key.Name)
 		if presence != view.Found {
 			continue
@@ -72,6 +87,20 @@ func (c *certificates) forHello(hello *tls.ClientHelloInfo) (*tls.Certificate, e
 		}
 	}
 	return standIn()
+}
+
+func (c *certificates) writtenIn(route *routev1.Route) *tls.Certificate {
+	given := route.Spec.TLS
+	if given == nil || given.Certificate == "" {
+		return nil
+	}
+	text := [...]string{given.Certificate, given.Key, given.CACertificate}
+	if pair, known := c.written.Get(text); known {
+		return pair.(*tls.Certificate)
+	}
+	pair, _ := openshift.RouteKeyPair(given) // the API takes no Route with a bad one
+	c.written.Add(text, pair)
+	return pair
 }
 
 // standIn comes from an authority of its own, which nobody trusts.

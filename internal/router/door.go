@@ -30,6 +30,8 @@ type door struct {
 	handler http.Handler
 	// certificate is set for a port with TLS.
 	certificate func(*tls.ClientHelloInfo) (*tls.Certificate, error)
+	// divert may take a TLS connection for a host away from the handler, and returns once it is done with it.
+	divert func(ctx context.Context, host string, conn net.Conn) (taken bool)
 	// shut is nil while the port is closed.
 	shut func()
 }
@@ -58,7 +60,7 @@ func (d *door) open(ctx context.Context) error {
 			_ = server.Serve(limited)
 		} else {
 			server.TLSConfig = &tls.Config{MinVersion: tls.VersionTLS12, GetCertificate: d.certificate}
-			_ = server.ServeTLS(limited, "", "")
+			_ = server.ServeTLS(sortByHost(requests, limited, d.divert), "", "")
 		}
 	}()
 	d.shut = func() {

@@ -11,6 +11,8 @@ import (
 	"strings"
 	"time"
 
+	"k8s.io/utils/lru"
+
 	"github.com/wherry-io/wherry/internal/decide/routes"
 	"github.com/wherry-io/wherry/internal/view"
 )
@@ -20,11 +22,17 @@ const (
 	// maxTries is how many endpoints a request is offered to, while none takes the connection.
 	maxTries        = 3
 	idlePerEndpoint = 64
+	// keptParsed bounds what is kept of Routes' certificates. The rest is parsed again.
+	keptParsed = 1024
+
+	noEndpoint = "The backend has no ready endpoint."
 )
 
 type handler struct {
 	view         view.View
 	http1, http2 *http.Transport
+	// encrypting holds a transport for each trust that Routes ask for.
+	encrypting *lru.Cache
 }
 
 func newHandler(v view.View) *handler {
@@ -35,15 +43,18 @@ func newHandler(v view.View) *handler {
 	http2 := http1.Clone()
 	http2.Protocols = new(http.Protocols)
 	http2.Protocols.SetUnencryptedHTTP2(true)
-	return &handler{v, http1, http2}
+	return &handler{v, http1, http2, lru.NewWithEvictionFunc(keptParsed, func(_ lru.Key, transport any) {
+		transport.(*http.Transport).CloseIdleConnections()
+	})}
 }
 
 func (h *handler) close() {
 	h.http1.CloseIdleConnections()
 	h.http2.CloseIdleConnections()
+	h.encrypting.Clear()
 }
 
-// ServeHTTP tells strangers nothing of the cluster: the Ingress's events say what is wrong.
+// ServeHTTP tells strangers nothing of the cluster: the events of the Ingress or Route say what is wrong.
 func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	// A backend that resolves these itself would serve a path that no rule gave it.
 	if slices.ContainsFunc(strings.Split(r.URL.Path, "/"), func(part string) bool { return part == ".." || part == "." }) {
@@ -54,21 +65,30 @@ func (h *handler) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	if err != nil {
 		host = r.Host
 	}
-	route, found := routes.Find(h.view, host, withSingleSlashes(r.URL.Path))
-	if !found || r.Method == http.MethodConnect {
-		http.Error(w, "No Ingress has this host and path.", http.StatusNotFound)
+	asked := withSingleSlashes(r.URL.Path)
+	holding := routes.Holding(h.view, host)
+	if route := routes.Choose(holding, asked, r.TLS != nil); route != nil && r.Method != http.MethodConnect {
+		h.serveRoute(w, r, route, asked)
 		return
 	}
-	target, fault := route.Resolve(h.view)
+	rule, found := routes.Find(h.view, host, asked)
+	if !found || r.Method == http.MethodConnect || len(holding) > 0 && holding[0].Namespace != rule.Ingress.Namespace {
+		http.Error(w, "No Ingress or Route has this scheme, host and path.", http.StatusNotFound)
+		return
+	}
+	target, fault := rule.Resolve(h.view)
 	if fault != nil {
-		http.Error(w, "The backend has no ready endpoint.", http.StatusServiceUnavailable)
+		http.Error(w, noEndpoint, http.StatusServiceUnavailable)
 		return
 	}
-	transport := h.http1
+	(&httputil.ReverseProxy{Rewrite: rewrite, Transport: spread{h.plain(target), target}, ErrorLog: quiet}).ServeHTTP(w, r)
+}
+
+func (h *handler) plain(target routes.Target) *http.Transport {
 	if target.HTTP2 {
-		transport = h.http2
+		return h.http2
 	}
-	(&httputil.ReverseProxy{Rewrite: rewrite, Transport: spread{transport, target}, ErrorLog: quiet}).ServeHTTP(w, r)
+	return h.http1
 }
 
 func withSingleSlashes(given string) string {

@@ -1,13 +1,11 @@
-// Package router serves Ingresses on the node's ports 80 and 443, which it holds only while there is one to serve.
+// Package router serves Ingresses and Routes on the node's ports 80 and 443, which it holds only while there is one to serve.
 package router
 
 import (
 	"context"
-	"net/netip"
 	"slices"
 	"time"
 
-	networkingv1 "k8s.io/api/networking/v1"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/klog/v2"
 
@@ -16,6 +14,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/discovery"
 	"github.com/wherry-io/wherry/internal/kinds/networking"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/loop"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
@@ -30,8 +29,6 @@ type Config struct {
 	Client   *client.Client
 	Source   *live.Source
 	NodeName string
-	// Address is the one that Ingresses show.
-	Address netip.Addr
 }
 
 type router struct {
@@ -39,19 +36,20 @@ type router struct {
 	events       *loop.Recorder
 	certificates *certificates
 	doors        []*door
-	// told holds what each Ingress has been warned of, so that a fault that lasts is one event.
+	// told holds what each object has been warned of, so that a fault that lasts is one event.
 	told map[types.UID][]reason.Reason
 }
 
 // Run serves until ctx ends.
 func Run(ctx context.Context, c Config) error {
-	read := []view.Resource{networking.Ingress.Resource(), networking.IngressClass.Resource(), core.Service.Resource(), discovery.EndpointSlice.Resource()}
+	waking := []view.Resource{networking.Ingress.Resource(), networking.IngressClass.Resource(), core.Service.Resource(), core.Node.Resource()}
+	read := append([]view.Resource{discovery.EndpointSlice.Resource()}, waking...)
 	c.Source.Follow(read...)
 	if c.Source.Sync(ctx, read...) != nil {
 		return nil
 	}
 	changed := make(chan struct{}, 1)
-	for _, resource := range []view.Resource{networking.Ingress.Resource(), networking.IngressClass.Resource(), core.Service.Resource(), core.Secret.Resource()} {
+	for _, resource := range append(waking, openshift.Route.Resource(), core.Secret.Resource()) {
 		defer c.Source.Subscribe(resource, func(plan.Change) {
 			select {
 			case changed <- struct{}{}:
@@ -64,7 +62,7 @@ func Run(ctx context.Context, c Config) error {
 	defer r.certificates.follow(ctx, nil)
 	handler := newHandler(c.Source)
 	defer handler.close()
-	r.doors = []*door{{port: routes.HTTPPort, handler: handler}, {port: routes.HTTPSPort, handler: handler, certificate: r.certificates.forHello}}
+	r.doors = []*door{{port: routes.HTTPPort, handler: handler}, {port: routes.HTTPSPort, handler: handler, certificate: r.certificates.forHello, divert: handler.passThrough}}
 	defer r.setDoors(ctx, false)
 
 	for {
@@ -82,36 +80,55 @@ func Run(ctx context.Context, c Config) error {
 }
 
 func (r *router) sync(ctx context.Context) (settled bool) {
-	ingresses, _ := networking.Ingress.List(r.Source, "")
-	ingresses = slices.DeleteFunc(ingresses, func(ingress *networkingv1.Ingress) bool { return !routes.Served(r.Source, ingress) })
+	chosen := routes.RunsOn(r.Source, r.NodeName)
+	// Routes hold keys, so the other nodes may not read them.
+	if chosen {
+		r.Source.Follow(openshift.Route.Resource())
+	} else {
+		r.Source.Unfollow(openshift.Route.Resource())
+	}
+	serving := chosen && routes.InUse(r.Source)
 	var secrets []view.Key
-	for _, ingress := range ingresses {
-		secrets = append(secrets, routes.SecretsOf(ingress)...)
+	if serving {
+		secrets = routes.SecretsInUse(r.Source, "")
 	}
 	r.certificates.follow(ctx, secrets)
-	state := r.setDoors(ctx, len(ingresses) > 0)
+	state := r.setDoors(ctx, serving)
 	settled = len(state.Busy) == 0
 
-	told := map[types.UID][]reason.Reason{}
-	for _, ingress := range ingresses {
-		p := routes.Report(r.Source, ingress, state)
-		for _, fault := range p.Reasons {
-			if !slices.Contains(r.told[ingress.UID], fault) {
-				r.events.Record(networking.Ingress.Warning(ingress, string(fault.Code()), fault.Message()))
+	before := r.told
+	r.told = map[types.UID][]reason.Reason{}
+	tell := func(resource view.Resource, obj view.Object, faults []reason.Reason) {
+		for _, fault := range faults {
+			if serving && !slices.Contains(before[obj.GetUID()], fault) {
+				r.events.Record(plan.Event{Resource: resource, About: obj, Warning: true, Reason: string(fault.Code()), Message: fault.Message()})
 			}
 		}
-		told[ingress.UID] = p.Reasons
+		if serving {
+			r.told[obj.GetUID()] = faults
+		}
+	}
+	ingresses, _ := networking.Ingress.List(r.Source, "")
+	for _, ingress := range ingresses {
+		p := routes.Report(r.Source, ingress, state)
+		tell(networking.Ingress.Resource(), ingress, p.Reasons)
 		if err := loop.Carry(ctx, r.Client, r.Source, p).Err; err != nil {
 			klog.FromContext(ctx).V(1).Info("Will try again", "object", networking.Ingress.KeyOf(ingress).String(), "err", err)
 			settled = false
 		}
 	}
-	r.told = told
+	all, _ := openshift.Route.List(r.Source, "")
+	for _, route := range all {
+		tell(openshift.Route.Resource(), route, routes.Faults(r.Source, route, state))
+	}
 	return settled
 }
 
 func (r *router) setDoors(ctx context.Context, open bool) routes.Router {
-	state := routes.Router{Address: r.Address.String()}
+	var state routes.Router
+	if node, presence := core.Node.Get(r.Source, "", r.NodeName); presence == view.Found {
+		state.Address = routes.AddressOf(node)
+	}
 	for _, d := range r.doors {
 		if !open {
 			d.close()

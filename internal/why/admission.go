@@ -13,6 +13,7 @@ import (
 
 	"github.com/wherry-io/wherry/internal/decide/accounts"
 	"github.com/wherry-io/wherry/internal/decide/admit"
+	"github.com/wherry-io/wherry/internal/decide/constrain"
 	"github.com/wherry-io/wherry/internal/decide/quota"
 	"github.com/wherry-io/wherry/internal/decide/workload"
 	"github.com/wherry-io/wherry/internal/kinds/apps"
@@ -201,6 +202,10 @@ func (s *scene) wordRefusal(refused refusal) *draft {
 		s.outOfRange(d, pod, r)
 	case admit.SecurityViolated:
 		s.securityViolated(d, pod, r)
+	case constrain.Denied:
+		s.constraintDenied(d, refused.pod, r)
+	case constrain.RangeUnusable:
+		d.cause, d.advice = site{key: core.Namespace.Key("", r.Namespace), path: world.Path{"metadata", "annotations", r.Annotation}}, "Remove the annotation, and the project gets a new range."
 	case quota.Exceeded:
 		s.quotaExceeded(d, pod, r)
 	case quota.Unsized:

@@ -152,6 +152,9 @@ func containerCrashing(c *suspect) *draft {
 	if limit := podlife.Limit(c.pod, c.Container, corev1.ResourceMemory); ended.ExitCode == 137 && !limit.IsZero() {
 		d.evidence = append(d.evidence, "Not every runtime tells of a kill for lack of memory (OOM). Its memory limit is "+limit.String()+".")
 	}
+	if c.said("root", "permission", "not permitted", "eacces") != "" {
+		c.underConstraint(d)
+	}
 	return c.observed(d)
 }
 

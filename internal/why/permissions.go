@@ -150,7 +150,7 @@ func writeRefused(c *suspect) *draft {
 				return c.observed(d)
 			}
 			if d := c.notOwnedAt(name); d != nil && !readOnly {
-				return c.observed(d)
+				return c.underConstraint(c.observed(d))
 			}
 		}
 	}
@@ -166,7 +166,7 @@ func writeRefused(c *suspect) *draft {
 				return c.likely(d, borneOut)
 			}
 			if d := c.notOwnedAt(name); d != nil && borneOut {
-				d = c.observed(d)
+				d = c.underConstraint(c.observed(d))
 				d.basis = report.Inferred
 				return d
 			}
@@ -300,5 +300,5 @@ func portPrivileged(c *suspect) *draft {
 			return []fix.Change{fix.Append(spec.Child("securityContext", "sysctls"), corev1.Sysctl{Name: sysctl, Value: "0"})}
 		})
 	}
-	return c.likely(d, c.crashing() && c.startError() == "")
+	return c.underConstraint(c.likely(d, c.crashing() && c.startError() == ""))
 }

@@ -109,6 +109,7 @@ func (s *scene) prepare(start *view.Memory) {
 	}
 	s.capJobs(start)
 	s.assumeRoom(start)
+	s.assumeServingCertificates(start)
 	for _, k := range Kinds {
 		resource := k.Resource()
 		// The files are all that there is of workloads and pods: the planners make the rest.

@@ -15,6 +15,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/batch"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/networking"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/why/report"
 	"github.com/wherry-io/wherry/internal/why/world"
@@ -36,7 +37,7 @@ type district struct {
 	byLabel  map[string][]*party
 	services []*corev1.Service
 	backends map[*corev1.Service][]*party
-	// ingresses are by the name of the Service that they send to.
+	// ingresses, and Routes too, are by the name of the Service that they send to.
 	ingresses map[string][]view.Key
 }
 
@@ -90,7 +91,7 @@ func trafficFaults(s *scene) (drafts []*draft) {
 		}
 	}
 	calls, misdialled := n.calls()
-	return slices.Concat(drafts, n.addressClashes(), n.governingServices(), n.ingressFaults(), misdialled, n.localOnly(services, calls), n.policyFaults(calls))
+	return slices.Concat(drafts, n.addressClashes(), n.governingServices(), n.ingressFaults(), n.routeFaults(), misdialled, n.localOnly(services, calls), n.policyFaults(calls))
 }
 
 // foldIntoWebhooks leaves a field of a Service to the finding about the webhook behind it, which also tells what is refused.
@@ -142,6 +143,12 @@ func (n *network) in(namespace string) *district {
 	for _, ingress := range ingresses {
 		for _, b := range backendsOfIngress(ingress) {
 			d.ingresses[b.Service.Name] = append(d.ingresses[b.Service.Name], networking.Ingress.KeyOf(ingress))
+		}
+	}
+	exposed, _ := openshift.Route.List(n.view, namespace)
+	for _, route := range exposed {
+		for _, backend := range openshift.RouteBackends(route) {
+			d.ingresses[backend.Name] = append(d.ingresses[backend.Name], openshift.Route.KeyOf(route))
 		}
 	}
 	return d

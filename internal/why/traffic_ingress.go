@@ -90,7 +90,7 @@ func (n *network) everyBackend(ingress *networkingv1.Ingress, like ingressBacken
 func (n *network) backendFault(ingress *networkingv1.Ingress, b ingressBackend) *draft {
 	key, serviceKey := networking.Ingress.KeyOf(ingress), core.Service.Key(ingress.Namespace, b.Service.Name)
 	service, _ := core.Service.Get(n.view, serviceKey.Namespace, serviceKey.Name)
-	switch _, why := (routes.Route{Ingress: ingress, Backend: b.IngressBackend}).Resolve(n.view); why.(type) {
+	switch _, why := (routes.Rule{Ingress: ingress, Backend: b.IngressBackend}).Resolve(n.view); why.(type) {
 	case routes.ServiceMissing, reason.Unseen:
 		d := &draft{
 			code: "IngressServiceMissing", cause: site{key: key, path: b.path.Child("name")}, subject: serviceKey.Name,

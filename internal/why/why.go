@@ -33,7 +33,7 @@ import (
 // Kinds are those that a source should read.
 var Kinds = []kind.Kind{
 	core.Namespace, core.Node, core.Pod, core.ConfigMap, core.Secret, core.Event, core.PersistentVolumeClaim,
-	core.Service, core.Endpoints, discovery.EndpointSlice, networking.Ingress, networking.IngressClass, networking.NetworkPolicy,
+	core.Service, core.Endpoints, discovery.EndpointSlice, networking.Ingress, networking.IngressClass, networking.NetworkPolicy, openshift.Route,
 	policy.PodDisruptionBudget, autoscaling.HorizontalPodAutoscaler,
 	rbac.Role, rbac.ClusterRole, rbac.RoleBinding, rbac.ClusterRoleBinding,
 	admissionregistration.ValidatingWebhookConfiguration, admissionregistration.MutatingWebhookConfiguration, apiregistration.APIService,
@@ -42,6 +42,7 @@ var Kinds = []kind.Kind{
 	batch.CronJob, batch.Job,
 	openshift.ImageStream,
 	core.ServiceAccount, core.LimitRange, core.ResourceQuota, scheduling.PriorityClass, node.RuntimeClass,
+	openshift.Constraints,
 	core.PersistentVolume, storage.StorageClass, storage.CSIDriver, storage.CSINode, storage.CSIStorageCapacity, storage.VolumeAttachment,
 }
 

@@ -10,6 +10,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-io/wherry/internal/decide/admit"
+	"github.com/wherry-io/wherry/internal/decide/constrain"
 	"github.com/wherry-io/wherry/internal/decide/quota"
 	"github.com/wherry-io/wherry/internal/decide/workload"
 	"github.com/wherry-io/wherry/internal/kind"
@@ -28,18 +29,18 @@ func podsRefused(s *scene, maker view.Object, r workload.PodsRefused) *draft {
 		return nil
 	}
 	owner := s.workloadOf(keyOf(maker), maker)
-	return &draft{
+	return s.asConstraintDenied(&draft{
 		code: r.Code(), severity: report.Error, cause: site{key: owner}, evidence: []string{r.Refusal},
 		summary: "The API server refuses the pods of " + named(owner) + ".",
 		advice:  "Remove the cause that the message names; the controller keeps trying.",
-	}
+	}, r.Refusal)
 }
 
 // refusalsKnown returns the workloads whose pods admission is already known to refuse.
 func refusalsKnown(found []*draft) map[view.Key]bool {
 	codes := []reason.Code{
 		workload.PodsRefused{}.Code(), quota.Exceeded{}.Code(), quota.Unsized{}.Code(), admit.OutOfRange{}.Code(), admit.SecurityViolated{}.Code(),
-		limitBelowRequest{}.Code(), "ServiceAccountMissing", "PriorityClassMissing", "RuntimeClassMissing",
+		limitBelowRequest{}.Code(), constrain.Denied{}.Code(), "ServiceAccountMissing", "PriorityClassMissing", "RuntimeClassMissing",
 	}
 	known := map[view.Key]bool{}
 	for _, d := range found {

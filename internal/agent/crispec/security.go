@@ -9,6 +9,7 @@ import (
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/utils/ptr"
 
+	"github.com/wherry-io/wherry/internal/decide/constrain"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/kinds/podspec"
 )
@@ -19,6 +20,10 @@ func podSecurity(pod *corev1.Pod) corev1.PodSecurityContext {
 
 func sysctls(pod *corev1.Pod) map[string]string {
 	all := map[string]string{}
+	// OpenShift keeps low ports to root, and a constrained pod is to fail here as it would there.
+	if pod.Annotations[constrain.Annotation] != "" && !pod.Spec.HostNetwork {
+		all["net.ipv4.ip_unprivileged_port_start"] = "1024"
+	}
 	for _, setting := range podSecurity(pod).Sysctls {
 		all[sysctl.NormalizeName(setting.Name)] = setting.Value
 	}

@@ -42,7 +42,7 @@ func (r *Rules) Validate(ctx context.Context, attributes admission.Attributes, _
 
 func (r *Rules) run(ctx context.Context, attributes admission.Attributes, phase func(view.View, admit.Request) admit.Verdict) error {
 	request := requestOf(attributes)
-	request.Runs = r.runs
+	request.Runs, request.User = r.runs, attributes.GetUserInfo()
 	verdict := phase(r.current, request)
 	if verdict.Confirm {
 		r.awaitDefaultAccount(ctx, request, verdict)

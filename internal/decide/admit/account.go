@@ -12,7 +12,9 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-io/wherry/internal/decide/accounts"
+	"github.com/wherry-io/wherry/internal/decide/servingcert"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/kinds/podspec"
 )
 
@@ -46,7 +48,8 @@ func useAccount(r *review) {
 		return
 	}
 	if ptr.Deref(cmp.Or(spec.AutomountServiceAccountToken, account.AutomountServiceAccountToken), true) {
-		mountAccess(spec, r.Suffix)
+		namespace, _ := core.Namespace.Get(r.view, "", r.Namespace)
+		mountAccess(spec, r.Suffix, namespace != nil && openshift.IsProject(namespace))
 	}
 	if len(spec.ImagePullSecrets) == 0 {
 		spec.ImagePullSecrets = slices.Clone(account.ImagePullSecrets)
@@ -54,7 +57,7 @@ func useAccount(r *review) {
 }
 
 // mountAccess gives each container what it needs to reach the API, unless it mounts something else there.
-func mountAccess(spec *corev1.PodSpec, suffix func() string) {
+func mountAccess(spec *corev1.PodSpec, suffix func() string, inProject bool) {
 	volume := sync.OnceValue(func() string {
 		for i := range spec.Volumes {
 			if name := spec.Volumes[i].Name; strings.HasPrefix(name, accessVolumePrefix) {
@@ -62,7 +65,7 @@ func mountAccess(spec *corev1.PodSpec, suffix func() string) {
 			}
 		}
 		name := accessVolumePrefix + suffix()
-		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Projected: accessFiles()}})
+		spec.Volumes = append(spec.Volumes, corev1.Volume{Name: name, VolumeSource: corev1.VolumeSource{Projected: accessFiles(inProject)}})
 		return name
 	})
 	for _, c := range podspec.Containers(spec) {
@@ -72,8 +75,8 @@ func mountAccess(spec *corev1.PodSpec, suffix func() string) {
 	}
 }
 
-func accessFiles() *corev1.ProjectedVolumeSource {
-	return &corev1.ProjectedVolumeSource{
+func accessFiles(inProject bool) *corev1.ProjectedVolumeSource {
+	files := &corev1.ProjectedVolumeSource{
 		DefaultMode: new(corev1.ProjectedVolumeSourceDefaultMode),
 		Sources: []corev1.VolumeProjection{
 			{ServiceAccountToken: &corev1.ServiceAccountTokenProjection{Path: corev1.ServiceAccountTokenKey, ExpirationSeconds: new(int64(AccessTokenSeconds))}},
@@ -86,6 +89,13 @@ func accessFiles() *corev1.ProjectedVolumeSource {
 			}}}},
 		},
 	}
+	if inProject {
+		files.Sources = append(files.Sources, corev1.VolumeProjection{ConfigMap: &corev1.ConfigMapProjection{
+			LocalObjectReference: corev1.LocalObjectReference{Name: servingcert.BundleName}, Optional: new(true),
+			Items: []corev1.KeyToPath{{Key: servingcert.BundleEntry, Path: servingcert.BundleEntry}},
+		}})
+	}
+	return files
 }
 
 func checkAccount(r *review) {

@@ -8,6 +8,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	utilerrors "k8s.io/apimachinery/pkg/util/errors"
+	"k8s.io/apiserver/pkg/authentication/user"
 
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
@@ -26,6 +27,8 @@ type Request struct {
 	Subresource string
 	Namespace   string
 	Object, Old view.Object
+	// User is nil for a controller.
+	User user.Info
 	// Suffix makes up the end of a name.
 	Suffix func() string
 	// Runs tells whether a controller is on; nil means that all are. No rule leaves work for one that is off.
@@ -52,6 +55,7 @@ var rules = []rule{
 	{defaultResources, checkLimitRanges},
 	{useAccount, checkAccount},
 	{taintNewNode, nil},
+	{applyConstraints, checkConstraints},
 	{nil, checkPodSecurity},
 	{resolvePriority, checkPriorityClass},
 	{tolerateLostNodes, nil},

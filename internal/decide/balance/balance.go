@@ -16,12 +16,12 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/enrol"
 	"github.com/wherry-io/wherry/internal/decide/mesh"
 	"github.com/wherry-io/wherry/internal/decide/netrules"
-	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/decide/routes"
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/discovery"
 	"github.com/wherry-io/wherry/internal/kinds/networking"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/view"
@@ -65,7 +65,7 @@ func Planner(apiPort uint16) plan.Planner {
 				}
 				return append(all(v), change.Key())
 			}),
-			networking.Ingress.Read(everyService), networking.IngressClass.Read(everyService),
+			networking.Ingress.Read(everyService), networking.IngressClass.Read(everyService), openshift.Route.Read(everyService),
 			core.Node.Read(func(v view.View, change plan.Change) []view.Key {
 				old, _ := change.Old.(*corev1.Node)
 				if node, _ := change.New.(*corev1.Node); addressOf(old) == addressOf(node) && mesh.InCloud(old) == mesh.InCloud(node) {
@@ -98,15 +98,10 @@ func all(v view.View) (keys []view.Key) {
 
 // addressOf is empty for a node that takes no traffic.
 func addressOf(node *corev1.Node) string {
-	if node == nil || !nodelife.Ready(node) || metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
+	if node == nil || metav1.HasLabel(node.ObjectMeta, corev1.LabelNodeExcludeBalancers) {
 		return ""
 	}
-	for _, preferred := range []corev1.NodeAddressType{corev1.NodeExternalIP, corev1.NodeInternalIP} {
-		if i := slices.IndexFunc(node.Status.Addresses, func(a corev1.NodeAddress) bool { return a.Type == preferred }); i >= 0 {
-			return node.Status.Addresses[i].Address
-		}
-	}
-	return ""
+	return routes.AddressOf(node)
 }
 
 func planService(v view.View, key view.Key, kept map[port]string, now time.Time) (p plan.Plan) {

@@ -61,6 +61,7 @@ var rules = map[string][]rule{
 	"node.k8s.io/runtimeclasses":                     {{read, anyObject}},
 	"resource.k8s.io/resourceclaims":                 {{"get", used(resource.ResourceClaim)}},
 	"resource.k8s.io/resourceslices":                 {{"delete deletecollection patch update " + read, assigned(resource.ResourceSlice)}, {"create", anyObject}},
+	"route.openshift.io/routes":                      {{read, routing}},
 	"storage.k8s.io/csidrivers":                      {{read, anyObject}},
 	"storage.k8s.io/csinodes":                        {{"create delete get patch update", namesake}},
 	"storage.k8s.io/volumeattachments":               {{"get", assigned(storage.VolumeAttachment)}},

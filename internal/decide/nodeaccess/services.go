@@ -1,8 +1,6 @@
 package nodeaccess
 
 import (
-	"slices"
-
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
@@ -10,7 +8,6 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/provision"
 	"github.com/wherry-io/wherry/internal/decide/routes"
 	"github.com/wherry-io/wherry/internal/kinds/core"
-	"github.com/wherry-io/wherry/internal/kinds/networking"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/view"
 )
@@ -20,20 +17,15 @@ import (
 // secretInUse is the Secrets of a node's pods, and those that its router ends TLS with.
 func secretInUse(n node, request authorizer.Attributes) reason.Reason {
 	why := used(core.Secret)(n, request)
-	if unrelated, named := why.(Unrelated); named && authz.InGroup(request.GetUser(), authz.WherryNodes) && n.routesWith(unrelated.Object) {
+	if unrelated, named := why.(Unrelated); named && authz.InGroup(request.GetUser(), authz.WherryNodes) && routes.NodeReads(n.view, n.name, unrelated.Object) {
 		return nil
 	}
 	return why
 }
 
-func (n node) routesWith(secret view.Key) bool {
-	ingresses, _ := networking.Ingress.List(n.view, secret.Namespace)
-	for _, ingress := range ingresses {
-		if slices.Contains(routes.SecretsOf(ingress), secret) && routes.Served(n.view, ingress) {
-			return true
-		}
-	}
-	return false
+// routing is the Routes, for a node that runs the router.
+func routing(n node, request authorizer.Attributes) reason.Reason {
+	return n.unless(authz.InGroup(request.GetUser(), authz.WherryNodes) && routes.RunsOn(n.view, n.name), "does not run the router")
 }
 
 func (n node) writeVolume(w Write) reason.Reason {

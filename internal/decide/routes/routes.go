@@ -1,4 +1,4 @@
-// Package routes decides where the built-in router sends a request, and what it says of each Ingress.
+// Package routes decides where the built-in router sends a request, and what it says of each Ingress and Route.
 package routes
 
 import (
@@ -15,6 +15,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/networking"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/view"
 )
@@ -49,8 +50,11 @@ func Served(v view.View, ingress *networkingv1.Ingress) bool {
 	return presence == view.Found && class.Spec.Controller == Controller
 }
 
-// InUse reports whether any Ingress is this router's.
+// InUse reports whether there is any Route, or any Ingress of this router's.
 func InUse(v view.View) bool {
+	if all, _ := openshift.Route.List(v, ""); len(all) > 0 {
+		return true
+	}
 	ingresses, _ := networking.Ingress.List(v, "")
 	return slices.ContainsFunc(ingresses, func(ingress *networkingv1.Ingress) bool { return Served(v, ingress) })
 }
@@ -65,19 +69,21 @@ func claiming(v view.View, host string) []*networkingv1.Ingress {
 
 // patterns are what a rule may say to match a host, the most exact first. A wildcard stands for one label.
 func patterns(host string) []string {
-	host = strings.ToLower(strings.TrimSuffix(host, "."))
+	host = canonical(host)
 	_, parent, _ := strings.Cut(host, ".")
 	return []string{host, "*." + parent, anyHost}
 }
 
-// Route is a backend, with the Ingress that names it.
-type Route struct {
+func canonical(host string) string { return strings.ToLower(strings.TrimSuffix(host, ".")) }
+
+// Rule is a backend, with the Ingress that names it.
+type Rule struct {
 	Ingress *networkingv1.Ingress
 	Backend *networkingv1.IngressBackend
 }
 
 // Find returns the route of a request. A host that has rules of its own is not served by those for any host.
-func Find(v view.View, host, path string) (route Route, found bool) {
+func Find(v view.View, host, path string) (route Rule, found bool) {
 	for _, pattern := range patterns(host) {
 		best, hasRules := -1, false
 		ingresses := claiming(v, pattern)
@@ -89,7 +95,7 @@ func Find(v view.View, host, path string) (route Route, found bool) {
 				hasRules = true
 				for _, candidate := range pathsOf(rule) {
 					if fit := fitOf(candidate, path); fit > best {
-						best, route = fit, Route{ingress, &candidate.Backend}
+						best, route = fit, Rule{ingress, &candidate.Backend}
 					}
 				}
 			}
@@ -105,7 +111,7 @@ func Find(v view.View, host, path string) (route Route, found bool) {
 }
 
 // fallback takes the default backend of an Ingress for this host, or else of one that has no rules.
-func fallback(ingresses []*networkingv1.Ingress, pattern string) (Route, bool) {
+func fallback(ingresses []*networkingv1.Ingress, pattern string) (Rule, bool) {
 	ownRule := func(rule networkingv1.IngressRule) bool { return rule.Host == pattern }
 	for _, fits := range []func(spec networkingv1.IngressSpec) bool{
 		func(spec networkingv1.IngressSpec) bool { return slices.ContainsFunc(spec.Rules, ownRule) },
@@ -114,11 +120,11 @@ func fallback(ingresses []*networkingv1.Ingress, pattern string) (Route, bool) {
 	} {
 		for _, ingress := range ingresses {
 			if ingress.Spec.DefaultBackend != nil && fits(ingress.Spec) {
-				return Route{ingress, ingress.Spec.DefaultBackend}, true
+				return Rule{ingress, ingress.Spec.DefaultBackend}, true
 			}
 		}
 	}
-	return Route{}, false
+	return Rule{}, false
 }
 
 // fitOf is higher for a longer match, and for an exact one of the same length. It is -1 for none.
@@ -128,10 +134,16 @@ func fitOf(rule networkingv1.HTTPIngressPath, path string) int {
 		if path == rule.Path {
 			return 2*len(prefix) + 1
 		}
-	} else if rest, found := strings.CutPrefix(path, prefix); found && (rest == "" || rest[0] == '/') {
+	} else if below(prefix, path) {
 		return 2 * len(prefix)
 	}
 	return -1
+}
+
+// below goes by whole segments.
+func below(prefix, path string) bool {
+	rest, found := strings.CutPrefix(path, strings.TrimRight(prefix, "/"))
+	return found && (rest == "" || rest[0] == '/')
 }
 
 // Certificates returns the Secrets that may hold a host's certificate, the most fitting first.
@@ -156,30 +168,40 @@ type Target struct {
 }
 
 // Resolve returns a route's endpoints, or why it has none.
-func (r Route) Resolve(v view.View) (Target, reason.Reason) {
+func (r Rule) Resolve(v view.View) (Target, reason.Reason) {
 	named := r.Backend.Service
 	if named == nil {
 		return Target{}, BackendUnsupported{What: "a resource"}
 	}
-	key := core.Service.Key(r.Ingress.Namespace, named.Name)
-	service, presence := core.Service.Get(v, key.Namespace, key.Name)
-	switch {
-	case presence == view.Unknown:
-		return Target{}, reason.Unseen{Key: key}
-	case presence == view.Absent:
-		return Target{}, ServiceMissing{Service: key}
-	case service.Spec.Type == corev1.ServiceTypeExternalName:
-		// The router runs on the host, so a name could lead a stranger to what only the host may reach.
-		return Target{}, BackendUnsupported{What: "the ExternalName Service " + named.Name}
+	service, fault := backendService(v, core.Service.Key(r.Ingress.Namespace, named.Name))
+	if fault != nil {
+		return Target{}, fault
 	}
 	i := slices.IndexFunc(service.Spec.Ports, func(p corev1.ServicePort) bool {
 		return cmp.Or(p.Protocol, corev1.ProtocolTCP) == corev1.ProtocolTCP && (p.Port == named.Port.Number || p.Name != "" && p.Name == named.Port.Name)
 	})
 	if i < 0 {
-		return Target{}, PortMissing{Service: key, Port: named.Port}
+		return Target{}, PortMissing{Service: core.Service.KeyOf(service), Port: named.Port}
 	}
-	port := service.Spec.Ports[i]
-	target := Target{netrules.Endpoints(v, key, port), slices.Contains([]string{"kubernetes.io/h2c", "grpc"}, ptr.Deref(port.AppProtocol, ""))}
+	return targetOf(v, service, service.Spec.Ports[i])
+}
+
+func backendService(v view.View, key view.Key) (*corev1.Service, reason.Reason) {
+	service, presence := core.Service.Get(v, key.Namespace, key.Name)
+	switch {
+	case presence == view.Unknown:
+		return nil, reason.Unseen{Key: key}
+	case presence == view.Absent:
+		return nil, ServiceMissing{Service: key}
+	case service.Spec.Type == corev1.ServiceTypeExternalName:
+		// The router runs on the host, so a name could lead a stranger to what only the host may reach.
+		return nil, BackendUnsupported{What: "the ExternalName Service " + key.Name}
+	}
+	return service, nil
+}
+
+func targetOf(v view.View, service *corev1.Service, port corev1.ServicePort) (Target, reason.Reason) {
+	target := Target{netrules.Endpoints(v, core.Service.KeyOf(service), port), slices.Contains([]string{"kubernetes.io/h2c", "h2c", "grpc"}, ptr.Deref(port.AppProtocol, ""))}
 	if len(target.Endpoints) == 0 {
 		return target, netrules.NoEndpoints{Port: port.Port, Protocol: corev1.ProtocolTCP}
 	}

@@ -17,6 +17,11 @@ func ingress(name, spec string) string {
 	return fmt.Sprintf("{apiVersion: networking.k8s.io/v1, kind: Ingress, metadata: {name: %s}, spec: {ingressClassName: wherry, %s}}", name, spec)
 }
 
+func node(name, address, labels string) string {
+	return fmt.Sprintf(`{apiVersion: v1, kind: Node, metadata: {name: %s, labels: {%s}},
+		status: {addresses: [{type: InternalIP, address: %s}], conditions: [{type: Ready, status: "True"}]}}`, name, labels, address)
+}
+
 func backend(service string) string { return "{service: {name: " + service + ", port: {number: 80}}}" }
 
 // rule takes paths as "Prefix /a service".
@@ -55,7 +60,7 @@ func TestFind(t *testing.T) {
 
 func TestReport(t *testing.T) {
 	const service = "{apiVersion: v1, kind: Service, metadata: {name: %s}, spec: {%s}}"
-	s := transcript.Holding(t, class, ingress("older", "rules: ["+rule("shop.test", "Prefix /a/ idle")+"]"),
+	s := transcript.Holding(t, class, node("one", "192.0.2.10", ""), ingress("older", "rules: ["+rule("shop.test", "Prefix /a/ idle")+"]"),
 		fmt.Sprintf(service, "idle", "ports: [{port: 80}]"), fmt.Sprintf(service, "other", "ports: [{port: 81, targetPort: 80}]"),
 		fmt.Sprintf(service, "far", "type: ExternalName, externalName: localhost"),
 		"{apiVersion: v1, kind: Secret, metadata: {name: junk}, data: {tls.key: c2VjcmV0}}")

@@ -9,12 +9,14 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	networkingv1 "k8s.io/api/networking/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	"k8s.io/utils/ptr"
 
 	"github.com/wherry-io/wherry/internal/decide/netrules"
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/networking"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/view"
@@ -39,51 +41,69 @@ type Router struct {
 	Busy []PortBusy
 }
 
-// Report keeps the router's address in the status of an Ingress that it serves, and says what will not work.
-// The view must follow the Secrets that SecretsOf names.
-func Report(v view.View, ingress *networkingv1.Ingress, router Router) (p plan.Plan) {
-	own := func(at networkingv1.IngressLoadBalancerIngress) bool { return at.IP == router.Address }
-	next, served := ingress.DeepCopy(), Served(v, ingress)
-	switch shown := ingress.Status.LoadBalancer.Ingress; {
-	case served && router.Open > 0 && (len(shown) != 1 || !own(shown[0])):
-		next.Status.LoadBalancer.Ingress = []networkingv1.IngressLoadBalancerIngress{{IP: router.Address}}
-		p.Write(networking.Ingress.UpdateStatus(next))
-	case served && router.Open == 0 && len(shown) > 0:
-		// One that has gone to another class is left as it is: that controller may have the same address.
-		next.Status.LoadBalancer.Ingress = nil
-		p.Write(networking.Ingress.UpdateStatus(next))
-	}
-	if !served {
-		return p
-	}
-	for _, busy := range router.Busy {
-		p.Because(busy)
+func (r Router) faults(v view.View) (faults []reason.Reason) {
+	for _, busy := range r.Busy {
+		faults = append(faults, busy)
 	}
 	for _, port := range []int{HTTPPort, HTTPSPort} {
-		balanced, _ := core.Service.Select(v, byBalancedPort, net.JoinHostPort(router.Address, strconv.Itoa(port)))
+		balanced, _ := core.Service.Select(v, byBalancedPort, net.JoinHostPort(r.Address, strconv.Itoa(port)))
 		for _, service := range balanced {
-			p.Because(PortDiverted{Port: port, To: core.Service.KeyOf(service)})
+			faults = append(faults, PortDiverted{Port: port, To: core.Service.KeyOf(service)})
 		}
 	}
+	return faults
+}
+
+// Report keeps a node's address in the status of an Ingress that it serves, and says what will not work.
+// The view must follow the Secrets that SecretsOf names.
+func Report(v view.View, ingress *networkingv1.Ingress, router Router) (p plan.Plan) {
+	// One that has gone to another class is left as it is: that controller may have the same address.
+	if !Served(v, ingress) {
+		return p
+	}
+	// Each node speaks for itself, and all drop the addresses of nodes that are gone.
+	var shown []networkingv1.IngressLoadBalancerIngress
+	for _, address := range slices.Compact(slices.Sorted(slices.Values(addresses(v)))) {
+		listed := slices.ContainsFunc(ingress.Status.LoadBalancer.Ingress, func(at networkingv1.IngressLoadBalancerIngress) bool { return at.IP == address })
+		if address == router.Address && router.Open > 0 || address != router.Address && listed {
+			shown = append(shown, networkingv1.IngressLoadBalancerIngress{IP: address})
+		}
+	}
+	if !equality.Semantic.DeepEqual(shown, ingress.Status.LoadBalancer.Ingress) {
+		next := ingress.DeepCopy()
+		next.Status.LoadBalancer.Ingress = shown
+		p.Write(networking.Ingress.UpdateStatus(next))
+	}
+	p.Because(router.faults(v)...)
 	for _, backend := range backendsOf(ingress) {
-		_, fault := Route{ingress, backend}.Resolve(v)
-		if _, routine := fault.(netrules.NoEndpoints); fault != nil && !routine && !slices.Contains(p.Reasons, fault) {
+		if _, fault := (Rule{ingress, backend}).Resolve(v); lasting(fault) && !slices.Contains(p.Reasons, fault) {
 			p.Because(fault)
 		}
 	}
 	p.Because(shadowed(v, ingress)...)
-	for _, key := range SecretsOf(ingress) {
+	p.Because(secretFaults(v, SecretsOf(ingress)...)...)
+	return p
+}
+
+// lasting leaves out what every rollout brings about for a moment.
+func lasting(fault reason.Reason) bool {
+	_, routine := fault.(netrules.NoEndpoints)
+	return fault != nil && !routine
+}
+
+func secretFaults(v view.View, keys ...view.Key) (faults []reason.Reason) {
+	for _, key := range keys {
 		switch secret, presence := core.Secret.Get(v, key.Namespace, key.Name); presence {
 		case view.Absent:
-			p.Because(CertificateUnusable{Secret: key, Cause: "it does not exist"})
+			faults = append(faults, CertificateUnusable{Secret: key, Cause: "it does not exist"})
 		case view.Found:
 			if _, err := KeyPair(secret); err != nil {
-				p.Because(CertificateUnusable{Secret: key, Cause: err.Error()})
+				faults = append(faults, CertificateUnusable{Secret: key, Cause: err.Error()})
 			}
 		case view.Unknown:
 		}
 	}
-	return p
+	return faults
 }
 
 // KeyPair reads a TLS Secret. Its error quotes nothing of the content.
@@ -120,10 +140,13 @@ func backendsOf(ingress *networkingv1.Ingress) (backends []*networkingv1.Ingress
 	return backends
 }
 
-// shadowed names the paths that an older Ingress has too.
+// shadowed names the paths that an older Ingress has too, or that a Route has.
 func shadowed(v view.View, ingress *networkingv1.Ingress) (reasons []reason.Reason) {
 	for _, rule := range ingress.Spec.Rules {
 		for _, path := range pathsOf(rule) {
+			if holding := Holding(v, rule.Host); len(holding) > 0 && (holding[0].Namespace != ingress.Namespace || Choose(holding, path.Path, false) != nil) {
+				reasons = append(reasons, PathTaken{Path: rule.Host + path.Path, By: openshift.Route.KeyOf(holding[0])})
+			}
 			same := func(other networkingv1.IngressRule) bool {
 				return other.Host == rule.Host && slices.ContainsFunc(pathsOf(other), func(rival networkingv1.HTTPIngressPath) bool {
 					return fitOf(rival, path.Path) == fitOf(path, path.Path)
@@ -200,7 +223,7 @@ type PathTaken struct {
 func (PathTaken) Code() reason.Code { return "IngressPathTaken" }
 func (r PathTaken) Message() string { return r.Explain() }
 func (r PathTaken) Explain() string {
-	return fmt.Sprintf("Requests for %s go to %s, which is older.", r.Path, r.By)
+	return fmt.Sprintf("Requests for %s go to %s, which has it already.", r.Path, r.By)
 }
 
 type CertificateUnusable struct {

@@ -21,7 +21,7 @@ import (
 )
 
 // networkRole is what a node's proxy, name server, policies and router see of the whole cluster.
-// It has no Secrets: package nodeaccess grants those one by one.
+// It has no Secrets and no Routes, which hold keys: package nodeaccess grants those where they are needed.
 const networkRole = "wherry:node-network"
 
 const dnsName = "kube-dns"
@@ -52,13 +52,15 @@ func networkObjects(config Config) []wanted {
 		others, _ := core.Service.List(v, "")
 		return slices.ContainsFunc(others, func(other *corev1.Service) bool { return other.Spec.ClusterIP == service.Spec.ClusterIP })
 	}
+	class := &networkingv1.IngressClass{
+		ObjectMeta: metav1.ObjectMeta{Name: routes.Class, Annotations: map[string]string{networkingv1.AnnotationIsDefaultIngressClass: "true"}},
+		Spec:       networkingv1.IngressClassSpec{Controller: routes.Controller},
+	}
+	config.Router.Publish(class)
 	return []wanted{
 		nameServer,
 		want(discovery.EndpointSlice, slice, keepEndpoints),
-		want(networking.IngressClass, &networkingv1.IngressClass{
-			ObjectMeta: metav1.ObjectMeta{Name: routes.Class, Annotations: map[string]string{networkingv1.AnnotationIsDefaultIngressClass: "true"}},
-			Spec:       networkingv1.IngressClassSpec{Controller: routes.Controller},
-		}, nil),
+		want(networking.IngressClass, class, func(stored, _ *networkingv1.IngressClass) { config.Router.Publish(stored) }),
 		want(rbac.ClusterRole, role(networkRole,
 			allow(read, "", "namespaces nodes pods services"),
 			allow(read, discoveryv1.GroupName, "endpointslices"),

@@ -3,7 +3,9 @@ package system
 import (
 	rbacv1 "k8s.io/api/rbac/v1"
 
+	"github.com/wherry-io/wherry/internal/decide/constrain"
 	"github.com/wherry-io/wherry/internal/kinds/openshift"
+	"github.com/wherry-io/wherry/internal/kinds/rbac"
 )
 
 const (
@@ -41,6 +43,7 @@ func withOpenShift(roles []*rbacv1.ClusterRole) []*rbacv1.ClusterRole {
 		"system:basic-user": {
 			allow("list watch", openShiftProjects, "projects"),
 			allow("list", openShiftProjects, "projectrequests"),
+			allow("create", "authorization.openshift.io", "subjectaccessreviews"),
 			named(allow("get", "user.openshift.io", "users"), openshift.Self),
 		},
 	}
@@ -48,4 +51,17 @@ func withOpenShift(roles []*rbacv1.ClusterRole) []*rbacv1.ClusterRole {
 		r.Rules = append(r.Rules, added[r.Name]...)
 	}
 	return append(roles, role("self-provisioner", allow("create", openShiftProjects, "projectrequests")))
+}
+
+// constraintObjects are the roles that grant each constraint. That of the restricted one is also the switch.
+func constraintObjects(config Config) (all []wanted) {
+	resource := openshift.Constraints.Resource()
+	if !config.Constraints {
+		return []wanted{unwanted(rbac.ClusterRole.Resource(), "", constrain.RolePrefix+constrain.Restricted, defaultMeta("").Labels)}
+	}
+	for _, c := range constrain.Standard() {
+		grants := role(constrain.RolePrefix+c.Name, named(allow(constrain.Verb, resource.Kind.Group, resource.Plural), c.Name))
+		all = append(all, want(rbac.ClusterRole, grants, addMissingRules))
+	}
+	return all
 }

@@ -233,23 +233,14 @@ func (r *Registry) certify(p *plan.Plan, v view.View, hosts []string, now time.T
 }
 
 // withoutRegistry removes what would keep a registry running that has been switched off. Its files stay.
-func withoutRegistry(config Config) (all []wanted) {
+func withoutRegistry(config Config) []wanted {
 	if config.Registry != nil {
 		return nil
 	}
-	remove := func(resource view.Resource, namespace, name string) {
-		all = append(all, wanted{
-			key: resource.Key(namespace, name), resource: resource, atStart: true, blocked: func(view.View) bool { return true },
-			step: func(_ view.View, stored view.Object) []plan.Write {
-				if stored == nil || stored.GetLabels()[managedBy] != "wherry" {
-					return nil
-				}
-				return []plan.Write{plan.DeleteOf(resource, stored)}
-			},
-		})
+	ours := map[string]string{managedBy: "wherry"}
+	return []wanted{
+		unwanted(core.Service.Resource(), streams.RegistryNamespace, streams.RegistryName, ours),
+		unwanted(discovery.EndpointSlice.Resource(), streams.RegistryNamespace, streams.RegistryName, ours),
+		unwanted(rbac.ClusterRoleBinding.Resource(), "", registryRole, ours),
 	}
-	remove(core.Service.Resource(), streams.RegistryNamespace, streams.RegistryName)
-	remove(discovery.EndpointSlice.Resource(), streams.RegistryNamespace, streams.RegistryName)
-	remove(rbac.ClusterRoleBinding.Resource(), "", registryRole)
-	return all
 }

@@ -11,7 +11,9 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 
+	"github.com/wherry-io/wherry/internal/decide/routes"
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/scheduling"
@@ -31,6 +33,9 @@ type Config struct {
 	Registry *Registry
 	// SeveralServers leaves those endpoints to the planner of Servers.
 	SeveralServers bool
+	Router         routes.Settings
+	// Constraints turns security context constraints on.
+	Constraints bool
 }
 
 // Objects is the set of objects to keep.
@@ -65,8 +70,21 @@ func want[T view.Object](k *kind.Of[T], obj T, repair func(stored, wanted T)) wa
 	}}
 }
 
+// unwanted removes, at the start, an object that another configuration brought. Its labels tell it from a user's.
+func unwanted(resource view.Resource, namespace, name string, marks labels.Set) wanted {
+	return wanted{
+		key: resource.Key(namespace, name), resource: resource, atStart: true, blocked: func(view.View) bool { return true },
+		step: func(_ view.View, stored view.Object) []plan.Write {
+			if stored == nil || !marks.AsSelector().Matches(labels.Set(stored.GetLabels())) {
+				return nil
+			}
+			return []plan.Write{plan.DeleteOf(resource, stored)}
+		},
+	}
+}
+
 func New(config Config) *Objects {
-	all := slices.Concat(accessObjects(config.Planners), apiObjects(config), networkObjects(config), storageObjects(config), withoutRegistry(config))
+	all := slices.Concat(accessObjects(config.Planners), apiObjects(config), networkObjects(config), storageObjects(config), withoutRegistry(config), constraintObjects(config))
 	for _, name := range []string{metav1.NamespaceDefault, metav1.NamespaceSystem, metav1.NamespacePublic, corev1.NamespaceNodeLease} {
 		all = append(all, want(core.Namespace, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: name}}, nil))
 	}
@@ -97,7 +115,7 @@ func (o *Objects) Planner() plan.Planner {
 		if resource := o.byKey[key].resource; !seen[resource] {
 			seen[resource] = true
 			planner.Reads = append(planner.Reads, plan.Read{Resource: resource, Wakes: o.wakes})
-			planner.Writes = append(planner.Writes, plan.Permit{Resource: resource, Verbs: []plan.Verb{plan.Create, plan.Update}})
+			planner.Writes = append(planner.Writes, plan.Permit{Resource: resource, Verbs: []plan.Verb{plan.Create, plan.Update, plan.Delete}})
 		}
 	}
 	return planner

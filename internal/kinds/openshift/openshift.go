@@ -22,6 +22,7 @@ import (
 var Stored = []kind.Kind{
 	DeploymentConfig,
 	Image, ImageStream,
+	Route,
 	Template,
 }
 

@@ -29,6 +29,12 @@ var Project = kind.Declare(kind.Rules[*projectv1.Project]{
 
 func projectPhase(p *projectv1.Project) string { return string(p.Status.Phase) }
 
+// IsProject tells a namespace that was asked for as a project from a plain one.
+func IsProject(namespace *corev1.Namespace) bool {
+	_, requested := namespace.Annotations[RequesterAnnotation]
+	return requested
+}
+
 // ProjectOf shares memory with the namespace.
 func ProjectOf(namespace *corev1.Namespace) *projectv1.Project {
 	project := &projectv1.Project{

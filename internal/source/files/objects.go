@@ -23,6 +23,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds"
 	"github.com/wherry-io/wherry/internal/kinds/apiextensions"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/why/world"
 )
@@ -120,6 +121,9 @@ func declaration(gvk schema.GroupVersionKind) kind.Kind {
 	}
 	if gvk.GroupKind() == apiextensions.Definition.Resource().Kind {
 		return apiextensions.Definition
+	}
+	if gvk.GroupKind() == openshift.Constraints.Resource().Kind {
+		return openshift.Constraints
 	}
 	for _, declared := range kinds.All {
 		name := declared.Resource().Kind

@@ -17,6 +17,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds"
 	"github.com/wherry-io/wherry/internal/kinds/apiextensions"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/why/world"
 )
@@ -67,7 +68,7 @@ func (s *set) world() *world.World {
 	s.checkCustom()
 	undeclared := map[string]int{}
 	for key := range s.sources {
-		if _, declared := kinds.Named(key.Kind); !declared && key.Kind != apiextensions.Definition.Resource().Kind {
+		if _, declared := kinds.Named(key.Kind); !declared && key.Kind != apiextensions.Definition.Resource().Kind && key.Kind != openshift.Constraints.Resource().Kind {
 			undeclared[key.Kind.Kind]++
 		}
 	}

@@ -44,7 +44,7 @@ func (d *Direct) resource(kind schema.GroupKind) (view.Resource, bool) {
 func (d *Direct) Get(key view.Key) (view.Object, view.Presence) {
 	obj, asked := d.objects[key]
 	// No object has a name that does not fit in a URL, and the client refuses to ask for one.
-	if !asked && len(content.IsPathSegmentName(key.Name)) == 0 {
+	if !asked && key.Name != "" && len(content.IsPathSegmentName(key.Name)) == 0 {
 		resource, served := d.resource(key.Kind)
 		if !served {
 			// There is nowhere to ask, but the cached view may have seen the kind's definition go.

@@ -118,7 +118,7 @@ func (s *Source) followExtensions() {
 		}
 	}
 	for _, next := range wanted {
-		f := &feed{resource: next.resource}
+		f := &feed{resource: next.resource, query: client.Query{MetadataOnly: true}}
 		if next.definition == "" {
 			f.listed = func(err error) { s.noteList(f, err) }
 		}
@@ -141,13 +141,23 @@ func (s *Source) noteList(f *feed, err error) {
 	s.followExtensions()
 }
 
-// unfollow makes a kind unknown again. The caller holds s.delivery.
+// Unfollow makes a kind unknown again, to all who share the source.
+func (s *Source) Unfollow(resource view.Resource) {
+	s.delivery.Lock()
+	defer s.delivery.Unlock()
+	s.unfollow(resource)
+}
+
+// unfollow needs s.delivery to be held.
 func (s *Source) unfollow(resource view.Resource) {
 	s.mu.Lock()
 	f := s.feeds[resource.Kind]
 	delete(s.feeds, resource.Kind)
 	s.announce()
 	s.mu.Unlock()
+	if f == nil {
+		return
+	}
 	f.stop()
 	s.memory.SetComplete(resource.Kind, false)
 	// The watch may have ended before it told of the last deletions, and owners must hear of those.

@@ -23,6 +23,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/kinds/rbac"
 	"github.com/wherry-io/wherry/internal/kinds/storage"
 	"github.com/wherry-io/wherry/internal/view"
@@ -128,6 +129,14 @@ func (r reader) readInto(ctx context.Context, memory *view.Memory) (gap *world.G
 		query.Namespace = ""
 	}
 	objects, err := r.list(ctx, query)
+	if err != nil && openshift.IsGroup(resource.Kind.Group) {
+		// A refusal does not tell whether this is OpenShift, and there these kinds have a server of their own, which can be down.
+		if _, unserved := r.client.JSON(ctx, "/apis/"+resource.GroupVersion().String()); apierrors.IsNotFound(unserved) {
+			return nil, nil
+		} else if apierrors.IsServiceUnavailable(err) {
+			return &world.Gap{Resource: resource, Cause: err.Error()}, nil
+		}
+	}
 	// The capacities of one namespace would pass for all that a driver has.
 	if apierrors.IsForbidden(err) && query.Namespace != r.namespace && resource != storage.CSIStorageCapacity.Resource() {
 		gap = &world.Gap{Resource: resource, OtherNamespaces: true, Cause: err.Error()}
