@@ -19,6 +19,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/extend"
 	"github.com/wherry-io/wherry/internal/decide/routes"
 	"github.com/wherry-io/wherry/internal/decide/signing"
+	"github.com/wherry-io/wherry/internal/decide/streams"
 	"github.com/wherry-io/wherry/internal/decide/system"
 	"github.com/wherry-io/wherry/internal/loop"
 	"github.com/wherry-io/wherry/internal/pki"
@@ -110,6 +111,11 @@ func Run(ctx context.Context, config Config, started func()) error {
 		if planner.Name == scheduler.Name {
 			l.Workers = wideWorkers
 		}
+		loops = append(loops, l)
+	}
+	if registry := config.System.Registry; registry != nil {
+		l := loop.New(registry.Planner(), config.Source, admin)
+		l.Wake(streams.RegistryService())
 		loops = append(loops, l)
 	}
 	// This comes after the loops, which follow the kinds that they need whole.
