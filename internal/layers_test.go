@@ -23,7 +23,7 @@ var layers = [][]string{
 	{"decide"},
 	{"migrate", "simulate", "why"},
 	{"atomicfile", "backup", "client", "config", "datadir", "detach", "diskuse", "drain", "footprint", "image", "latest", "loop", "member", "mount", "nft", "pki", "portcheck", "resolvconf", "service", "source", "store", "testhost", "volume"},
-	{"agent", "apiserver", "controllers", "dns", "fence", "imageregistry", "network", "provisioner", "proxy", "router", "runtime"},
+	{"agent", "apiserver", "boot", "controllers", "dns", "fence", "imageregistry", "network", "provisioner", "proxy", "router", "runtime"},
 	{"cluster", "earlyinit", "node"},
 	{"cli"},
 }

@@ -35,7 +35,7 @@ func Main() int {
 		root.Example = strings.ReplaceAll(root.Example, "wherry why", "kubectl why")
 	} else {
 		root.AddCommand(clusterCommands()...)
-		root.AddCommand(whyCommand(), migrateCommand(), explainCommand(), versionCommand())
+		root.AddCommand(whyCommand(), migrateCommand(), explainCommand(), bootCommand(), versionCommand())
 	}
 	root.PersistentFlags().String(dataDirFlag, string(datadir.Default()), "the `folder` that holds the cluster")
 	cobra.CheckErr(root.MarkPersistentFlagDirname(dataDirFlag))
