@@ -24,12 +24,13 @@ const (
 func migrateCommand() *cobra.Command {
 	var paths []string
 	var to string
-	var write bool
+	var write, toDeployments bool
 	command := &cobra.Command{
 		Use:   "migrate -f PATH",
 		Short: "Rewrite manifests for a newer Kubernetes",
 		Long: `Rewrite manifests for a newer Kubernetes: removed API versions, with the defaults that they had,
-images of k8s.gcr.io, and retired annotations and labels. Comments and other lines stay as they are.
+images of k8s.gcr.io, retired annotations and labels, and OpenShift's kinds that are written as v1.
+Comments and other lines stay as they are.
 
 It prints a diff, and changes no file without --write. Notes go to standard error.
 
@@ -37,6 +38,7 @@ It exits with 0 when all could be converted, 1 when something is left for you, a
 read or write a file.`,
 		Example: `  wherry migrate -f manifests/
   wherry migrate -f manifests/ --to 1.29 --write
+  wherry migrate -f openshift/ --to-deployments
   helm template ./chart | wherry migrate -f - --write | kubectl apply -f -`,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, arguments []string) error {
@@ -48,6 +50,9 @@ read or write a file.`,
 				err = fmt.Errorf("--to: %w", err)
 			default:
 				m := migration{to: version, write: write, stdin: command.InOrStdin()}
+				if toDeployments {
+					m.options = []migrate.Option{migrate.ToDeployments}
+				}
 				if err = m.run(paths); err == nil && m.code != 0 {
 					return exitError{code: m.code}
 				}
@@ -62,14 +67,16 @@ read or write a file.`,
 	flags.StringArrayVarP(&paths, "filename", "f", nil, "convert this `path`: a file, a folder, or - for standard input (repeatable)")
 	flags.StringVar(&to, "to", migrate.Latest.String(), "the Kubernetes `version` to convert for")
 	flags.BoolVar(&write, "write", false, "replace the files, and print standard input converted, instead of a diff")
+	flags.BoolVar(&toDeployments, "to-deployments", false, "also turn OpenShift's DeploymentConfigs into Deployments")
 	return command
 }
 
 // migration is one run of the command.
 type migration struct {
-	to    migrate.Version
-	write bool
-	stdin io.Reader
+	to      migrate.Version
+	options []migrate.Option
+	write   bool
+	stdin   io.Reader
 
 	code                           int
 	objects, changed, left, review int
@@ -117,7 +124,7 @@ func (m *migration) convert(in manifestInput) error {
 	if err != nil {
 		return fmt.Errorf("cannot read %s: %w", in.name, err)
 	}
-	objects, notes := migrate.Rewrite(file, m.to)
+	objects, notes := migrate.Rewrite(file, m.to, m.options...)
 	m.objects += objects
 	// In a folder, a file with no sign of being a manifest is not at fault, and is named once.
 	foreign := in.inFolder && objects == 0 && !strings.Contains(strings.ReplaceAll(string(data), "\x00", ""), "apiVersion")

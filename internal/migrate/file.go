@@ -30,13 +30,13 @@ type Note struct {
 }
 
 // Rewrite converts the objects of a file in place. It returns how many it read, and notes in the order of the file.
-func Rewrite(file *manifest.File, to Version) (objects int, notes []Note) {
+func Rewrite(file *manifest.File, to Version, options ...Option) (objects int, notes []Note) {
 	for document := range file.Documents() {
 		if document.Problem != nil {
 			notes = append(notes, unreadable(document, to))
 			continue
 		}
-		r := rewrite{document: document, to: to, origins: map[string]Path{}}
+		r := rewrite{document: document, to: to, options: options, origins: map[string]Path{}}
 		want := r.convert(document.Value(), nil, schema.GroupVersionKind{})
 		if err := document.Rewrite(want, r.origin); err != nil {
 			r.notes = []Note{{Change: Change{Effect: Left, Text: err.Error() + "; write it in plain block style, or convert it by hand"}, Line: document.Line(nil)}}
@@ -71,6 +71,7 @@ func unreadable(document *manifest.Document, to Version) Note {
 type rewrite struct {
 	document *manifest.Document
 	to       Version
+	options  []Option
 	objects  int
 	notes    []Note
 	origins  map[string]Path
@@ -109,13 +110,13 @@ func (r *rewrite) convert(value any, path Path, implied schema.GroupVersionKind)
 		return r.convertList(fields, path, kind.GroupVersion().WithKind(itemKind))
 	}
 	if objects := root.in("objects").list(); kind.Kind == "Template" && objects != nil {
-		converted := maps.Clone(fields)
+		converted := r.regrouped(fields, path, "template/"+root.in("metadata", "name").text())
 		converted["objects"] = r.convertItems(objects, slices.Concat(path, Path{"objects"}), schema.GroupVersionKind{})
 		return converted
 	}
 
 	r.objects++
-	result := Convert(fields, r.to)
+	result := Convert(fields, r.to, r.options...)
 	name := strings.ToLower(kind.Kind) + "/" + cmp.Or(root.in("metadata", "name").text(), root.in("metadata", "generateName").text())
 	for _, change := range result.Changes {
 		r.notes = append(r.notes, Note{change, r.document.Line(slices.Concat(path, change.Field)), name})
@@ -124,6 +125,16 @@ func (r *rewrite) convert(value any, path Path, implied schema.GroupVersionKind)
 		r.origins[slices.Concat(path, Path{key}).key()] = slices.Concat(path, from)
 	}
 	return result.Object
+}
+
+// regrouped returns a shallow copy of a Template or a list, which has its group if it is an old one of OpenShift's.
+func (r *rewrite) regrouped(fields object, path Path, name string) object {
+	c := &conversion{to: r.to, Result: Result{Object: maps.Clone(fields)}}
+	regroup(field{c: c})
+	for _, change := range c.Changes {
+		r.notes = append(r.notes, Note{change, r.document.Line(slices.Concat(path, change.Field)), name})
+	}
+	return c.Object
 }
 
 var (
@@ -164,7 +175,12 @@ func (r *rewrite) convertList(fields object, path Path, item schema.GroupVersion
 	if item.Kind == "" {
 		item = schema.GroupVersionKind{}
 	}
-	converted, first := maps.Clone(fields), len(r.notes)
+	converted, first := r.regrouped(fields, path, ""), len(r.notes)
+	if options := r.options; item.Kind == "DeploymentConfig" && slices.Contains(options, ToDeployments) {
+		r.notes = append(r.notes, Note{Change: Change{Effect: Left, Text: "a DeploymentConfigList cannot hold Deployments; make it a List"}, Line: r.document.Line(path)})
+		r.options = nil
+		defer func() { r.options = options }()
+	}
 	converted["items"] = r.convertItems(fields["items"].(list), slices.Concat(path, Path{"items"}), item)
 	removal, removed := Removed(item)
 	if !removed || removal.In > r.to {

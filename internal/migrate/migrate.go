@@ -100,9 +100,15 @@ type Result struct {
 	origins map[string]Path
 }
 
+// Option is a conversion that no release calls for, and that is made only when asked.
+type Option int
+
+// ToDeployments turns OpenShift's DeploymentConfigs into Deployments.
+const ToDeployments Option = iota
+
 // Convert applies to an object all that the given release has removed or retired. The object is as encoding/json or
 // an Unstructured holds it, is not a List, and is not changed. Converting the result again changes nothing.
-func Convert(object map[string]any, to Version) Result {
+func Convert(object map[string]any, to Version, options ...Option) Result {
 	c := &conversion{to: to, Result: Result{Object: clone(object).(map[string]any), origins: map[string]Path{}}}
 	root := field{c: c}
 	if removal, found := Removed(root.groupVersionKind()); found && removal.In <= to {
@@ -112,7 +118,11 @@ func Convert(object map[string]any, to Version) Result {
 			return Result{Object: clone(object).(map[string]any), Changes: left}
 		}
 	}
+	regroup(root)
 	retire(root)
+	if slices.Contains(options, ToDeployments) {
+		toDeployments(root)
+	}
 	return c.Result
 }
 

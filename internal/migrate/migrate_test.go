@@ -23,6 +23,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/wherry-io/wherry/internal/kinds"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/migrate"
 	"github.com/wherry-io/wherry/internal/migrate/manifest"
 )
@@ -70,6 +71,9 @@ func validate(t *testing.T, u *unstructured.Unstructured) {
 	}
 	declared, found := kinds.Named(gvk.GroupKind())
 	alias, aliased := kinds.AliasNamed(gvk)
+	if !found && openshift.IsGroup(gvk.Group) {
+		return
+	}
 	if !found && !aliased {
 		if err := yaml.UnmarshalStrict(data, must(scheme.Scheme.New(gvk))); err != nil {
 			t.Errorf("%s: %v", gvk, err)
@@ -122,8 +126,12 @@ func TestConversions(t *testing.T) {
 			if given := section(archive, "to"); given != nil {
 				to = must(migrate.ParseVersion(string(given)))
 			}
+			var options []migrate.Option
+			if section(archive, "to-deployments") != nil {
+				options = append(options, migrate.ToDeployments)
+			}
 			file := must(manifest.Open(section(archive, "in")))
-			_, notes := migrate.Rewrite(file, to)
+			_, notes := migrate.Rewrite(file, to, options...)
 			var told []byte
 			for _, note := range notes {
 				told = fmt.Appendf(told, "%d %s %s %s: %s\n", note.Line, note.Effect, note.Since, note.Object, note.Text)
@@ -140,7 +148,7 @@ func TestConversions(t *testing.T) {
 			}
 
 			again := must(manifest.Open(file.Bytes()))
-			if migrate.Rewrite(again, to); again.Changed() {
+			if migrate.Rewrite(again, to, options...); again.Changed() {
 				t.Errorf("a second run changes:\n%s", must(again.Hunks()))
 			}
 			if file.Changed() && to == migrate.Latest {
@@ -242,9 +250,9 @@ func FuzzRewrite(f *testing.F) {
 		if err != nil {
 			return
 		}
-		migrate.Rewrite(file, migrate.Latest)
+		migrate.Rewrite(file, migrate.Latest, migrate.ToDeployments)
 		again := must(manifest.Open(file.Bytes()))
-		if migrate.Rewrite(again, migrate.Latest); again.Changed() {
+		if migrate.Rewrite(again, migrate.Latest, migrate.ToDeployments); again.Changed() {
 			t.Errorf("a second run changes\n%s\nto\n%s", file.Bytes(), again.Bytes())
 		}
 	})

@@ -95,6 +95,7 @@ func renameKey(old field, name string) {
 }
 
 func reference(at field) {
+	regroup(at)
 	removal, found := Removed(at.groupVersionKind())
 	if !found || !at.c.because(removal.In, true) {
 		return
