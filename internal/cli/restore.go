@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io/fs"
 	"os"
+	"slices"
 	"strings"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/wherry-io/wherry/internal/backup"
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/datadir"
+	"github.com/wherry-io/wherry/internal/decide/system"
 	"github.com/wherry-io/wherry/internal/node"
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/store"
@@ -47,10 +49,8 @@ No server of the cluster may be running. Start it afterwards with "wherry up".`,
 			if err != nil {
 				return err
 			}
-			ctx, stop := untilSignal(command.Context())
-			defer stop()
 			options.given = command.Flags().Changed
-			return (&restoration{dir: dir, options: options}).run(ctx, args[0])
+			return (&restoration{dir: dir, options: options}).run(command.Context(), args[0])
 		},
 	}
 	flags := command.Flags()
@@ -221,13 +221,21 @@ func (r *restoration) intoEmbedded() error {
 			return err
 		}
 	}
-	if err := store.Write(staged, r.backup.Objects, store.RevisionAfterRestore(known, time.Now())); err != nil {
+	// One server has one port, and would leave pods being sent to the others'.
+	objects := slices.DeleteFunc(slices.Clone(r.backup.Objects), func(object store.Value) bool {
+		name, inDefault := strings.CutPrefix(object.Key, "/discovery.k8s.io/endpointslices/default/")
+		return inDefault && system.ForAnotherPort(name)
+	})
+	if err := store.Write(staged, objects, store.RevisionAfterRestore(known, time.Now())); err != nil {
 		return fmt.Errorf("%w; nothing was changed", err)
 	}
 	return r.switchOver(func() error { return os.Rename(staged, r.dir.Store()) })
 }
 
 func (r *restoration) intoEtcd(ctx context.Context) error {
+	// An interrupted restore gives up its lock in etcd.
+	ctx, stop := untilSignal(ctx)
+	defer stop()
 	shared, err := openEtcd(ctx, r.settings.Etcd)
 	if err != nil {
 		return err

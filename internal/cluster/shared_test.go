@@ -17,10 +17,13 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/kubernetes"
+	typedv1 "k8s.io/client-go/kubernetes/typed/core/v1"
 
 	"github.com/wherry-io/wherry/internal/apiserver"
+	"github.com/wherry-io/wherry/internal/apiserver/encryption"
 	"github.com/wherry-io/wherry/internal/cluster"
 	"github.com/wherry-io/wherry/internal/cluster/clustertest"
+	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/store/etcd"
 	"github.com/wherry-io/wherry/internal/store/etcd/etcdtest"
 )
@@ -34,11 +37,28 @@ type servers struct {
 // smallRange has 13 addresses to give, so that servers often choose the same.
 var smallRange = netip.MustParsePrefix("10.96.0.0/28")
 
+// restoredAt is below every resource version of the servers' cluster, and far above etcd's revisions.
+const restoredAt = 1_000_000
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}
+
+// startServers begins with a restore of nothing, so that no test passes by taking a revision for a resource version.
 func startServers(t *testing.T, count int) (s servers) {
-	where := etcd.Config{URLs: etcdtest.Start(t)}
+	where, first := etcd.Config{URLs: etcdtest.Start(t)}, must(pki.NewAuthority())
+	identity := etcd.Identity{Authority: first.Fingerprint(), PodCIDR: netip.MustParsePrefix("10.244.0.0/16"), ServiceCIDR: smallRange}
+	restorer := must(etcdtest.Open(t, where).Exclusive(t.Context()))
+	if err := restorer.Switch(t.Context(), identity, must(apiserver.Seal(t.Context(), &encryption.Keys{}, first)), restoredAt); err != nil {
+		t.Fatal(err)
+	}
+	restorer.Release(t.Context())
 	for i := range count {
 		shared := etcdtest.Open(t, where)
-		authority, err := apiserver.SharedAuthority(t.Context(), shared, nil, etcd.Identity{PodCIDR: netip.MustParsePrefix("10.244.0.0/16"), ServiceCIDR: smallRange}, "")
+		authority, err := apiserver.SharedAuthority(t.Context(), shared, nil, identity, "")
 		if err != nil {
 			t.Fatal(err)
 		}
@@ -91,6 +111,7 @@ func TestServersOnOneEtcd(t *testing.T) {
 	t.Run("no node port is given twice", s.nodePorts)
 	t.Run("a quota is never passed", s.quota)
 	t.Run("a deleted namespace leaves nothing", s.deletion)
+	t.Run("resource versions hold on every server", s.versions)
 	t.Run("another takes over from the leader", s.takeover)
 }
 
@@ -236,6 +257,55 @@ func (s servers) deletion(t *testing.T) {
 }
 
 func newer(a, b string) bool { return len(a) > len(b) || len(a) == len(b) && a > b }
+
+func (s servers) versions(t *testing.T) {
+	ctx, namespace := t.Context(), s.namespace(t, "versions")
+	on := func(server int) typedv1.SecretInterface { return s.apis[server].CoreV1().Secrets(namespace) }
+	create := func(name string) string {
+		return must(on(0).Create(ctx, &corev1.Secret{ObjectMeta: metav1.ObjectMeta{Name: name}}, metav1.CreateOptions{})).ResourceVersion
+	}
+	names := func(list *corev1.SecretList) (all string) {
+		for _, secret := range list.Items {
+			all += secret.Name
+		}
+		return all
+	}
+	events := func(options metav1.ListOptions, count int) (all []string) {
+		options.TimeoutSeconds = new(int64(60))
+		watcher := must(on(2).Watch(ctx, options))
+		defer watcher.Stop()
+		for event := range watcher.ResultChan() {
+			if secret, is := event.Object.(*corev1.Secret); is {
+				all = append(all, fmt.Sprint(event.Type, " ", secret.Name, " ", newer(secret.ResourceVersion, fmt.Sprint(restoredAt))))
+			} else {
+				all = append(all, string(apierrors.ReasonForError(apierrors.FromObject(event.Object))))
+			}
+			if len(all) == count {
+				break
+			}
+		}
+		return all
+	}
+	a, b := create("a"), create("b")
+	page := must(on(1).List(ctx, metav1.ListOptions{Limit: 1}))
+	create("c")
+	_, tooOld := on(1).List(ctx, metav1.ListOptions{ResourceVersion: "5", ResourceVersionMatch: metav1.ResourceVersionMatchExact})
+	afresh := metav1.ListOptions{ResourceVersion: "5", ResourceVersionMatch: metav1.ResourceVersionMatchNotOlderThan, SendInitialEvents: new(true), AllowWatchBookmarks: true}
+	for what, c := range map[string][2]string{
+		"a second page":        {names(page) + names(must(on(2).List(ctx, metav1.ListOptions{Continue: page.Continue}))), "ab"},
+		"an exact list":        {names(must(on(1).List(ctx, metav1.ListOptions{ResourceVersion: b, ResourceVersionMatch: metav1.ResourceVersionMatchExact}))), "ab"},
+		"a list not older":     {names(must(on(1).List(ctx, metav1.ListOptions{ResourceVersion: "5"}))), "abc"},
+		"an old exact list":    {string(apierrors.ReasonForError(tooOld)), "Expired"},
+		"a watch":              {fmt.Sprint(events(metav1.ListOptions{ResourceVersion: a}, 2)), "[ADDED b true ADDED c true]"},
+		"an old watch":         {fmt.Sprint(events(metav1.ListOptions{ResourceVersion: "5"}, 1)), "[Expired]"},
+		"a watch from later":   {fmt.Sprint(events(metav1.ListOptions{ResourceVersion: a + "0"}, 1)), "[Timeout]"},
+		"a watch with a start": {fmt.Sprint(events(afresh, 4)), "[ADDED a true ADDED b true ADDED c true BOOKMARK  true]"},
+	} {
+		if c[0] != c[1] {
+			t.Errorf("%s gave %s, want %s", what, c[0], c[1])
+		}
+	}
+}
 
 func (s servers) takeover(t *testing.T) {
 	leader := func(ctx context.Context) string {

@@ -66,24 +66,22 @@ func move(t *testing.T, to *fleettest.Machine, path string, want []store.Value, 
 func TestABackupMovesAClusterToEtcdAndBack(t *testing.T) {
 	t.Parallel()
 	fleet := fleettest.New(t)
-	first, second := fleet.Add("first"), fleet.Add("second")
+	first, second, worker := fleet.Add("first"), fleet.Add("second"), fleet.Add("worker")
 	members := startEtcd(t, second)
-	settings := filepath.Join(t.TempDir(), "wherry.yaml")
-	for path, text := range map[string]string{settings: "{version: 1, apiServer: {encryptionFile: wherry.yaml.keys}}", settings + ".keys": keysFile} {
-		if err := os.WriteFile(path, []byte(text), 0o600); err != nil {
-			t.Fatal(err)
-		}
-	}
+	settings := fileWith(t, "{version: 1, apiServer: {encryptionFile: "+fileWith(t, keysFile)+"}}")
 	up := []string{"--detach", "--config", settings, "--listen", "0.0.0.0:6443"}
-	image := imagetest.Busybox(t, "busybox.test/busybox:1")
+	image := imagetest.Busybox(t, nodeImage)
 	first.Wherry("up", append(up, "--service-cidr", "10.100.0.0/20")...)
 	first.Wherry("image", "load", image)
 	first.Apply(cardsDefinition)
 	first.Wherry("kubectl", "wait", "--for", "condition=Established", "crd/cards.example.test")
 	first.Apply(toBackUp)
+	first.Wherry("kubectl", "wait", "--for", "condition=Ready", "pod/reader")
+	worker.Wherry("join", append(first.JoinLine(), "--detach")...)
+	worker.Wherry("image", "load", image)
 	served := func(m *fleettest.Machine) []string {
 		m.Await("^swordfish$", "exec", "reader", "--", "sh", "-c", "echo $WORD")
-		return strings.Fields(m.Await("spades", "get", "card/ace", "secret/hidden", "service/web", "pod/reader", "-o", "jsonpath={..uid} {..suit} {..word} {..clusterIP} {..nodePort}"))
+		return strings.Fields(m.Await("spades", "get", "card/ace", "secret/hidden", "service/web", "pod/reader", "-o", "jsonpath={.items[*].metadata.uid} {..suit} {..word} {..clusterIP} {..nodePort}"))
 	}
 	original := served(first)
 	check := func(m *fleettest.Machine, stale string) (version string) {
@@ -100,17 +98,20 @@ func TestABackupMovesAClusterToEtcdAndBack(t *testing.T) {
 	path, objects := backUp(t, first)
 	version := first.Wherry("kubectl", "create", "configmap", "too-late", "-o", "jsonpath={.metadata.resourceVersion}")
 	first.Wherry("down")
-	refuses(t, first, "must name the authority of etcd's certificate", "restore", path, "--overwrite", "--etcd", members.join(clientURL))
+	expectRefusal(t, first, "must name the authority of etcd's certificate", "restore", path, "--overwrite", "--etcd", members.join(clientURL))
 	move(t, first, path, objects, members.flags("--overwrite")...)
 	first.Wherry("up", up...)
 	version = check(first, version)
+	// The joined node was never stopped, and hears of what is new.
+	first.Wherry("kubectl", "run", "after", "--image", nodeImage, "--restart", "Never", "--overrides", `{"spec": {"nodeName": "worker"}}`, "--", "echo", "back")
+	first.Await("^back$", "logs", "after")
 
 	// A new server gets the authority and the ranges from etcd, but only with the keys.
-	refuses(t, second, `need the aesgcm key "first"`, "up", members.flags("--detach", "--no-node")...)
-	refuses(t, second, "was made with 10.100.0.0/20", "up", members.flags("--detach", "--no-node", "--service-cidr", "10.96.0.0/16")...)
-	refuses(t, second, "already holds this cluster: add --overwrite", "restore", members.flags(path)...)
+	expectRefusal(t, second, `need the aesgcm key "first"`, "up", members.flags("--detach", "--no-node")...)
+	expectRefusal(t, second, "was made with 10.100.0.0/20", "up", members.flags("--detach", "--no-node", "--service-cidr", "10.96.0.0/16")...)
+	expectRefusal(t, second, "already holds this cluster: add --overwrite", "restore", members.flags(path)...)
 	first.Wherry("down")
-	refuses(t, first, "holds no cluster, though this server belongs to one", "up", append(up, "--etcd-prefix", "/other")...)
+	expectRefusal(t, first, "holds no cluster, though this server belongs to one", "up", append(up, "--etcd-prefix", "/other")...)
 	first.Wherry("up", up...)
 	second.Wherry("up", members.flags(append(up, "--no-node")...)...)
 	second.Await("c3dvcmRmaXNo", "get", "secret/hidden", "-o", "yaml")

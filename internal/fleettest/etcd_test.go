@@ -88,14 +88,6 @@ func (e *ensemble) flags(others ...string) []string {
 	return append(others, "--etcd", e.join(clientURL), "--etcd-cafile", e.file("ca"), "--etcd-certfile", e.file("client"), "--etcd-keyfile", e.file("client-key"))
 }
 
-// refuses runs a wherry command that must fail with some words.
-func refuses(t *testing.T, m *fleettest.Machine, words, command string, args ...string) {
-	t.Helper()
-	if said, err := m.TryWherry(command, args...); err == nil || !strings.Contains(err.Error(), words) {
-		t.Errorf("wherry %s gave %q and %v, want a refusal with %q", command, said, err, words)
-	}
-}
-
 // awaitHealthy returns when a member has caught up with the others.
 func (e *ensemble) awaitHealthy(fleet *fleettest.Fleet, m *fleettest.Machine) {
 	fleet.Eventually(`"health":"true"`, func() (string, error) {

@@ -61,9 +61,8 @@ func startTrio(t *testing.T) *trio {
 		c.apis[m] = kubernetes.NewForConfigOrDie(admin)
 	}
 	c.awaitPublished(c.servers)
-	line := strings.Fields(c.servers[0].Run("wherry", "--data-dir", c.servers[0].DataDir, "token", "create"))
-	c.worker.Wherry("join", append(line[slices.Index(line, "join")+1:], "--detach")...)
-	c.worker.Wherry("image", "load", imagetest.Busybox(t, "busybox.test/busybox:1"))
+	c.worker.Wherry("join", append(c.servers[0].JoinLine(), "--detach")...)
+	c.worker.Wherry("image", "load", imagetest.Busybox(t, nodeImage))
 	return c
 }
 
@@ -124,7 +123,7 @@ func (c *trio) runJob(name string, through *fleettest.Machine) {
 	jobs := c.apis[through].BatchV1().Jobs("default")
 	job := &batchv1.Job{ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: batchv1.JobSpec{Template: corev1.PodTemplateSpec{Spec: corev1.PodSpec{
 		RestartPolicy: corev1.RestartPolicyNever, NodeSelector: map[string]string{corev1.LabelHostname: c.worker.Name},
-		Containers: []corev1.Container{{Name: "a", Image: "busybox.test/busybox:1", Command: []string{"echo", name}}},
+		Containers: []corev1.Container{{Name: "a", Image: nodeImage, Command: []string{"echo", name}}},
 	}}}}
 	c.fleet.Eventually("^succeeded 1$", func() (string, error) {
 		stored, err := jobs.Get(c.Context(), name, metav1.GetOptions{})
@@ -190,7 +189,25 @@ func TestThreeServersSurviveTheLossOfAny(t *testing.T) {
 		c.members.start(m)
 		c.members.awaitHealthy(c.fleet, m)
 	}
+	// A member that has lost its peers still takes connections.
+	cutOff := c.servers[0]
+	c.survive("member-cut-off", nil, func() {
+		cutOff.Run("nft", "table inet peers { chain in { type filter hook input priority 0; tcp dport 2380 drop; tcp sport 2380 drop; }; }")
+	})
+	cutOff.Run("nft", "delete table inet peers")
+	c.members.awaitHealthy(c.fleet, cutOff)
+
 	leader := c.leader()
+	c.survive("partition", leader, leader.Disconnect)
+	c.fleet.Eventually("store FAILING", func() (string, error) {
+		said, _ := leader.TryWherry("status")
+		return said, nil
+	})
+	leader.Connect()
+	c.awaitPublished(c.servers)
+	c.members.awaitHealthy(c.fleet, leader)
+
+	leader = c.leader()
 	c.survive("power-cut", leader, leader.PowerOff)
 	leader.PowerOn()
 	c.members.start(leader)
@@ -213,5 +230,5 @@ func TestThreeServersSurviveTheLossOfAny(t *testing.T) {
 	t.Logf("%d writes were acknowledged", len(c.acknowledged))
 	path, _ := backUp(t, c.servers[0])
 	c.servers[0].Wherry("down")
-	refuses(t, c.servers[0], "is running: stop its servers", "restore", path, "--overwrite")
+	expectRefusal(t, c.servers[0], "is running: stop its servers", "restore", path, "--overwrite")
 }

@@ -5,6 +5,7 @@ import (
 	"maps"
 	"net/netip"
 	"slices"
+	"strconv"
 	"strings"
 	"time"
 
@@ -55,20 +56,17 @@ func Servers(addresses []netip.AddrPort) plan.Planner {
 	}
 }
 
-// Publishes reports whether pods are sent to a server.
-func Publishes(v view.View, server netip.AddrPort) bool {
-	return slices.ContainsFunc(serverSlices(v), func(slice *discoveryv1.EndpointSlice) bool {
-		return slices.ContainsFunc(slice.Ports, func(port discoveryv1.EndpointPort) bool {
-			return port.Port != nil && *port.Port == int32(server.Port())
-		}) &&
-			slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return slices.Contains(e.Addresses, server.Addr().String()) })
-	})
+// ForAnotherPort reports whether an EndpointSlice in default has the name of one for the servers on a further port.
+func ForAnotherPort(name string) bool {
+	port, named := strings.CutPrefix(name, apiName+"-")
+	_, err := strconv.ParseUint(port, 10, 16)
+	return named && err == nil
 }
 
 func serverSlices(v view.View) []*discoveryv1.EndpointSlice {
 	all, _ := discovery.EndpointSlice.List(v, metav1.NamespaceDefault)
 	return slices.DeleteFunc(all, func(slice *discoveryv1.EndpointSlice) bool {
-		return slice.Labels[discoveryv1.LabelServiceName] != apiName || !strings.HasPrefix(slice.Name, apiName)
+		return slice.Labels[discoveryv1.LabelServiceName] != apiName || slice.Name != apiName && !ForAnotherPort(slice.Name)
 	})
 }
 

@@ -2,12 +2,25 @@ package system_test
 
 import (
 	"net/netip"
+	"slices"
 	"testing"
 
+	discoveryv1 "k8s.io/api/discovery/v1"
+
 	"github.com/wherry-io/wherry/internal/decide/system"
+	"github.com/wherry-io/wherry/internal/kinds/discovery"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/simulate/transcript"
+	"github.com/wherry-io/wherry/internal/view"
 )
+
+func publishes(v view.View, server netip.AddrPort) bool {
+	all, _ := discovery.EndpointSlice.List(v, "default")
+	return slices.ContainsFunc(all, func(slice *discoveryv1.EndpointSlice) bool {
+		return *slice.Ports[0].Port == int32(server.Port()) &&
+			slices.ContainsFunc(slice.Endpoints, func(e discoveryv1.Endpoint) bool { return e.Addresses[0] == server.Addr().String() })
+	})
+}
 
 func TestTheEndpointsFollowTheServers(t *testing.T) {
 	a, b, c := netip.MustParseAddrPort("192.0.2.1:6443"), netip.MustParseAddrPort("192.0.2.2:6443"), netip.MustParseAddrPort("192.0.2.2:7443")
@@ -28,7 +41,7 @@ func TestTheEndpointsFollowTheServers(t *testing.T) {
 			t.Errorf("with %v, a second plan still has %d writes", servers, len(more))
 		}
 		for _, server := range []netip.AddrPort{a, b, c} {
-			if got := system.Publishes(s.View(), server); got != live[server] {
+			if got := publishes(s.View(), server); got != live[server] {
 				t.Errorf("with %v, %s is published: %t", servers, server, got)
 			}
 		}
