@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sync"
 
+	osappsv1 "github.com/openshift/api/apps/v1"
 	autoscalingv1 "k8s.io/api/autoscaling/v1"
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -50,6 +51,7 @@ func servedScheme() *runtime.Scheme {
 	openshift.AddToScheme(scheme, "v1")
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion, &corev1.ComponentStatus{}, &corev1.ComponentStatusList{})
 	utilruntime.Must(pods.AddToScheme(scheme))
+	utilruntime.Must(pods.ReadFromQuery(scheme, &osappsv1.DeploymentLogOptions{}))
 	reviews.AddToScheme(scheme, func(group string) schema.GroupVersion { return schema.GroupVersion{Group: group, Version: "v1"} })
 	return scheme
 }

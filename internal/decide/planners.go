@@ -15,6 +15,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/protect"
 	"github.com/wherry-io/wherry/internal/decide/quota"
 	"github.com/wherry-io/wherry/internal/decide/streams"
+	"github.com/wherry-io/wherry/internal/decide/triggers"
 	"github.com/wherry-io/wherry/internal/decide/workload"
 	"github.com/wherry-io/wherry/internal/plan"
 )
@@ -31,6 +32,8 @@ func Planners() []plan.Planner {
 		workload.Jobs(),
 		workload.FinishedJobs(),
 		workload.CronJobs(),
+		workload.DeploymentConfigs(),
+		triggers.Annotations(),
 		endpoints.Endpoints(),
 		endpoints.Slices(),
 		endpoints.Mirror(),

@@ -29,7 +29,7 @@ func (logs) OverrideMetricsVerb(string) string { return "CONNECT" }
 
 func (l logs) Get(ctx context.Context, name string, options runtime.Object) (runtime.Object, error) {
 	asked := options.(*corev1.PodLogOptions)
-	if errs := validateLogOptions(asked); len(errs) > 0 {
+	if errs := ValidateLogOptions(asked); len(errs) > 0 {
 		return nil, apierrors.NewInvalid(schema.GroupKind{Kind: "PodLogOptions"}, name, errs)
 	}
 	pod, err := l.pod(ctx, name)
@@ -52,7 +52,7 @@ func (l logs) Get(ctx context.Context, name string, options runtime.Object) (run
 	return streamer, err
 }
 
-func validateLogOptions(asked *corev1.PodLogOptions) (errs field.ErrorList) {
+func ValidateLogOptions(asked *corev1.PodLogOptions) (errs field.ErrorList) {
 	atLeast := func(name string, value *int64, least int64, detail string) {
 		if value != nil && *value < least {
 			errs = append(errs, field.Invalid(field.NewPath(name), *value, detail))

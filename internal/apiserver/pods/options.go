@@ -23,6 +23,11 @@ func AddToScheme(scheme *runtime.Scheme) error {
 	}
 	scheme.AddKnownTypes(corev1.SchemeGroupVersion, append(options, &corev1.Binding{})...)
 	scheme.AddKnownTypes(policyv1.SchemeGroupVersion, &policyv1.Eviction{})
+	return ReadFromQuery(scheme, options...)
+}
+
+// ReadFromQuery lets the scheme make these options of a request's parameters.
+func ReadFromQuery(scheme *runtime.Scheme, options ...runtime.Object) error {
 	var errs []error
 	for _, empty := range options {
 		errs = append(errs, scheme.AddConversionFunc((*url.Values)(nil), empty, func(query, into any, _ conversion.Scope) error {

@@ -1,6 +1,7 @@
 package disrupt
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"maps"
@@ -17,8 +18,10 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/wherry-io/wherry/internal/decide/scale"
+	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/apps"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/kinds/policy"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
@@ -202,7 +205,18 @@ func Desired(budget *policyv1.PodDisruptionBudget, expected int32) (int32, error
 	return int32(needed), err
 }
 
-// wanted adds up the replicas of the pods' workloads. A Deployment counts once for all its ReplicaSets.
+// above returns the controller of a pod's controller, if those two are of these kinds.
+func above(v view.View, pod *corev1.Pod, sets, workloads kind.Kind) *metav1.OwnerReference {
+	owner := metav1.GetControllerOfNoCopy(pod)
+	if set, presence := v.Get(sets.Resource().Key(pod.Namespace, owner.Name)); presence == view.Found && set.GetUID() == owner.UID {
+		if ref := metav1.GetControllerOfNoCopy(set); ref != nil && scale.KindOf(ref.APIVersion, ref.Kind) == workloads.Resource().Kind {
+			return ref
+		}
+	}
+	return nil
+}
+
+// wanted adds up the replicas of the pods' workloads. A Deployment or a DeploymentConfig counts once for all its revisions.
 func wanted(v view.View, pods []*corev1.Pod) (total int32, unmanaged []string, err error) {
 	counted := map[types.UID]bool{}
 	for _, pod := range pods {
@@ -211,11 +225,7 @@ func wanted(v view.View, pods []*corev1.Pod) (total int32, unmanaged []string, e
 			unmanaged = append(unmanaged, pod.Name)
 			continue
 		}
-		if set, presence := apps.ReplicaSet.Get(v, pod.Namespace, owner.Name); presence == view.Found && set.UID == owner.UID {
-			if above := metav1.GetControllerOfNoCopy(set); above != nil && scale.KindOf(above.APIVersion, above.Kind) == apps.Deployment.Resource().Kind {
-				owner = above
-			}
-		}
+		owner = cmp.Or(above(v, pod, apps.ReplicaSet, apps.Deployment), above(v, pod, core.ReplicationController, openshift.DeploymentConfig), owner)
 		if counted[owner.UID] {
 			continue
 		}

@@ -6,18 +6,24 @@ import (
 	"slices"
 
 	appsv1 "k8s.io/api/apps/v1"
+	"k8s.io/apimachinery/pkg/util/intstr"
 	"k8s.io/utils/ptr"
 )
 
 // Leeway returns how many pods a rollout may have above, and lack below, the number wanted.
 func Leeway(d *appsv1.Deployment) (surge, unavailable int64) {
-	want := int(replicas(d.Spec.Replicas))
-	if d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType || want == 0 {
+	if d.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
 		return 0, 0
 	}
-	if limits := d.Spec.Strategy.RollingUpdate; limits != nil {
-		surge, unavailable = int64(share(limits.MaxSurge, want, true)), int64(share(limits.MaxUnavailable, want, false))
+	limits := ptr.Deref(d.Spec.Strategy.RollingUpdate, appsv1.RollingUpdateDeployment{})
+	return leeway(int(replicas(d.Spec.Replicas)), limits.MaxSurge, limits.MaxUnavailable)
+}
+
+func leeway(want int, maxSurge, maxUnavailable *intstr.IntOrString) (surge, unavailable int64) {
+	if want == 0 {
+		return 0, 0
 	}
+	surge, unavailable = int64(share(maxSurge, want, true)), int64(share(maxUnavailable, want, false))
 	if surge == 0 && unavailable == 0 {
 		// Rounding has left no room to move in.
 		unavailable = 1

@@ -79,7 +79,7 @@ func (r PodsTerminating) Explain() string {
 	return fmt.Sprintf("It waits for %s to stop.", podCount(len(r.Pods)))
 }
 
-// ReplicasUnavailable is a ReplicaSet of a Deployment with fewer available pods than it should have by now.
+// ReplicasUnavailable is a ReplicaSet or a ReplicationController with fewer available pods than it should have by now.
 type ReplicasUnavailable struct {
 	Set             view.Key
 	Want, Available int32
@@ -89,10 +89,10 @@ func (ReplicasUnavailable) Code() reason.Code      { return "ReplicasUnavailable
 func (r ReplicasUnavailable) Message() string      { return r.Explain() }
 func (r ReplicasUnavailable) WaitsFor() []view.Key { return []view.Key{r.Set} }
 func (r ReplicasUnavailable) Explain() string {
-	return fmt.Sprintf("ReplicaSet %s has %d of %s available.", r.Set.Name, r.Available, podCount(int(r.Want)))
+	return fmt.Sprintf("%s %s has %d of %s available.", r.Set.Kind.Kind, r.Set.Name, r.Available, podCount(int(r.Want)))
 }
 
-// OldPodsRemain is a ReplicaSet that has been scaled down and still has the pods.
+// OldPodsRemain is a ReplicaSet or a ReplicationController that has been scaled down and still has the pods.
 type OldPodsRemain struct {
 	Set  view.Key
 	Pods int32
@@ -102,7 +102,7 @@ func (OldPodsRemain) Code() reason.Code      { return "OldPodsRemain" }
 func (r OldPodsRemain) Message() string      { return r.Explain() }
 func (r OldPodsRemain) WaitsFor() []view.Key { return []view.Key{r.Set} }
 func (r OldPodsRemain) Explain() string {
-	return fmt.Sprintf("ReplicaSet %s has yet to stop %s.", r.Set.Name, podCount(int(r.Pods)))
+	return fmt.Sprintf("%s %s has yet to stop %s.", r.Set.Kind.Kind, r.Set.Name, podCount(int(r.Pods)))
 }
 
 // RollingOut is a rollout that is between two steps, with nothing in its way.
@@ -114,7 +114,7 @@ func (r RollingOut) Explain() string {
 	return fmt.Sprintf("The rollout has updated %d of %s.", r.Updated, podCount(int(r.Want)))
 }
 
-// RolloutPaused is a paused Deployment whose template has not reached all its pods.
+// RolloutPaused is a paused Deployment or DeploymentConfig whose template has not reached all its pods.
 type RolloutPaused struct{ Want, Updated int32 }
 
 func (RolloutPaused) Code() reason.Code { return "RolloutPaused" }
