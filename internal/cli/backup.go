@@ -85,14 +85,14 @@ func backUp(ctx context.Context, dir datadir.Dir, path string) error {
 	if err != nil {
 		return fmt.Errorf("cannot write the backup to %s: %w", name, err)
 	}
-	_, err = fmt.Fprintf(report, `Saved %d objects and the certificate authority to %s (%.1f MiB).
+	_, err = fmt.Fprintf(report, `Saved %d objects and the certificate authority to %s (%s).
 Keep it secret: whoever reads it can become the cluster's administrator.
 
 It leaves out:
   - what is in volumes (those of the class local are in %s, on each node)
-  - images, and the logs of containers
+  - images, also those pushed to the registry, and the logs of containers
   - static pods' manifests, and the configuration with the files that it names
-`, len(made.Objects), name, float64(len(file))/(1<<20), dir.Volumes())
+`, len(made.Objects), name, imageSize(int64(len(file))), dir.Volumes())
 	for _, key := range encryption.Needed(made.Objects) {
 		_, _ = fmt.Fprintf(report, "  - %s, without which its encrypted objects cannot be read\n", key) // the backup is made
 	}

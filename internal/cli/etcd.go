@@ -8,6 +8,7 @@ import (
 	"crypto/sha256"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path/filepath"
@@ -17,6 +18,7 @@ import (
 	coordinationv1 "k8s.io/api/coordination/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
+	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/apiserver"
 	"github.com/wherry-io/wherry/internal/client"
@@ -74,7 +76,14 @@ func openEtcd(ctx context.Context, where datadir.Etcd) (*etcd.Client, error) {
 		fmt.Fprintln(os.Stderr, "wherry: warning: etcd is reached over plain http, so anyone on its network can read the cluster's Secrets and keys, and change them: use https")
 	}
 	defer showWhileSlow("Waiting for etcd")()
-	return etcd.Open(ctx, etcd.Config(where))
+	return openQuietly(ctx, etcd.Config(where))
+}
+
+// openQuietly keeps gRPC's note of each failed try from the terminal. A server opens its log afterwards.
+func openQuietly(ctx context.Context, where etcd.Config) (*etcd.Client, error) {
+	klog.LogToStderr(false)
+	klog.SetOutput(io.Discard)
+	return etcd.Open(ctx, where)
 }
 
 // holdsEmbedded reports whether a folder has objects of its own.
@@ -182,7 +191,7 @@ func etcdStatus(ctx context.Context, row printRow, dir datadir.Dir, where etcd.C
 }
 
 func liveServers(ctx context.Context, where etcd.Config) ([]etcd.Server, error) {
-	shared, err := etcd.Open(ctx, where)
+	shared, err := openQuietly(ctx, where)
 	if err != nil {
 		return nil, err
 	}

@@ -24,12 +24,14 @@ import (
 	"github.com/wherry-io/wherry/internal/cluster"
 	"github.com/wherry-io/wherry/internal/cluster/clustertest"
 	"github.com/wherry-io/wherry/internal/pki"
+	"github.com/wherry-io/wherry/internal/store"
 	"github.com/wherry-io/wherry/internal/store/etcd"
 	"github.com/wherry-io/wherry/internal/store/etcd/etcdtest"
 )
 
 // servers share one etcd.
 type servers struct {
+	etcd    *etcd.Client
 	running []*cluster.Cluster
 	apis    []*kubernetes.Clientset
 }
@@ -66,6 +68,7 @@ func startServers(t *testing.T, count int) (s servers) {
 		// The first server's credentials must do for all.
 		admin := *append(s.running, c)[0].Admin
 		admin.Host = c.Admin.Host
+		s.etcd = shared
 		s.running, s.apis = append(s.running, c), append(s.apis, kubernetes.NewForConfigOrDie(&admin))
 	}
 	return s
@@ -112,6 +115,9 @@ func TestServersOnOneEtcd(t *testing.T) {
 	t.Run("a quota is never passed", s.quota)
 	t.Run("a deleted namespace leaves nothing", s.deletion)
 	t.Run("resource versions hold on every server", s.versions)
+	t.Run("a snapshot is of one moment", func(t *testing.T) {
+		checkOneMoment(t, s.apis[0], func() store.Snapshot { return must(s.etcd.Read(t.Context())).Snapshot })
+	})
 	t.Run("another takes over from the leader", s.takeover)
 }
 

@@ -61,7 +61,7 @@ func (c *Client) reach(ctx context.Context, secure *tls.Config) error {
 		}
 		problem := "cannot reach etcd"
 		if slices.ContainsFunc(members, func(m Member) bool { return m.Fault == nil }) {
-			problem = "etcd has no leader, for which more than half of its members must run and reach each other"
+			problem = "etcd serves no keys: more than half of its members must run and reach each other, and the URLs must be those for clients, not for peers"
 		}
 		var lines strings.Builder
 		for _, member := range members {
