@@ -124,7 +124,36 @@ func (u imageUser) awaitGreeting(namespace, service, word string) {
 	u.await("curl -sm1 "+address+":8080", "^"+word+"$")
 }
 
-const imageOfTag = " -o jsonpath={.image.dockerImageReference}"
+// startContainerd sets one up as the manual says.
+func (u imageUser) startContainerd(m *fleettest.Machine, registryIP, authority string) {
+	const script = `mkdir -p /run/c/bin "/run/c/certs.d/$1" /var/lib/cni; mount -t tmpfs tmpfs /var/lib/cni; cd /run/c
+ln -s /usr/lib*/cni/loopback bin/
+printf 'server = "https://%s:5000"\nca = "ca.crt"\n[host]\n' "$2" >"certs.d/$1/hosts.toml"
+echo "$3" >"certs.d/$1/ca.crt"`
+	m.Run("sh", "-ec", script, "-", inside, registryIP, authority)
+	m.Start(os.DevNull, "containerd", "--config", fileWith(u.T, `version = 2
+root = "/run/c/root"
+state = "/run/c/state"
+disabled_plugins = ["io.containerd.internal.v1.opt"]
+grpc.address = "`+containerdSocket+`"
+[plugins."io.containerd.grpc.v1.cri"]
+sandbox_image = "pause.test/pause:1"
+restrict_oom_score_adj = true
+disable_apparmor = true
+cni = {bin_dir = "/run/c/bin", conf_dir = "/run/c/net.d"}
+registry = {config_path = "/run/c/certs.d"}
+`))
+	pause := imagetest.Busybox(u.T, "pause.test/pause:1", "sleep", "99999")
+	u.fleet.Eventually("pause", func() (string, error) {
+		return m.Try("ctr", "-a", containerdSocket, "-n", "k8s.io", "images", "import", pause)
+	})
+}
+
+const (
+	inside           = "image-registry.openshift-image-registry.svc:5000"
+	containerdSocket = "/run/c/socket"
+	imageOfTag       = " -o jsonpath={.image.dockerImageReference}"
+)
 
 func TestOcWorksWithImageStreams(t *testing.T) {
 	t.Parallel()
@@ -226,7 +255,6 @@ func TestAPushRollsAnApplicationOut(t *testing.T) {
 	u.await("oc -n openshift-image-registry get events", "NoRegistryNode.*server lacks the labels role=infra")
 	infra.Join(u.server, "--label", "role=infra", "--taint", "reserved=yes:NoSchedule")
 
-	const inside = "image-registry.openshift-image-registry.svc:5000"
 	host, trust := infra.Address+":5000", t.TempDir()
 	authority := u.run(`oc -n openshift-image-registry get service image-registry -o jsonpath={.metadata.annotations.wherry\.io/authority}`, "CERTIFICATE")
 	if err := os.WriteFile(filepath.Join(trust, "ca.crt"), []byte(authority), 0o600); err != nil {
@@ -275,6 +303,14 @@ func TestAPushRollsAnApplicationOut(t *testing.T) {
 		u.run("oc -n shop policy add-role-to-user system:image-puller system:serviceaccount:rival:default", "added")
 		u.run(`oc -n rival run app --image `+inside+`/shop/app:live --image-pull-policy Always --overrides {"spec":{"nodeName":"infra"}}`, "created")
 		u.await("oc -n rival logs app", "^two$")
+	})
+	u.step("a node on containerd pulls, once it is told where", func(u imageUser) {
+		other := u.fleet.Add("other")
+		u.startContainerd(other, u.run("oc -n openshift-image-registry get service image-registry -o jsonpath={.spec.clusterIP}", `^10\.`), authority)
+		other.Join(u.server, "--runtime", containerdSocket, "--taint", "reserved=yes:NoSchedule")
+		u.run(`oc -n shop run other --image `+inside+`/shop/app:live --overrides {"spec":{"nodeName":"other"}}`, "created")
+		u.await("oc -n shop logs other", "^two$")
+		other.Wherry("down", "--purge")
 	})
 	u.step("a tag into another project brings the image along", func(u imageUser) {
 		u.run("oc tag shop/app:live rival/promoted:1", "set to")
