@@ -78,7 +78,7 @@ func (r *registry) atSource(ctx context.Context, repo repository, held *holding,
 	if err != nil {
 		return err
 	}
-	request := hosts.Request{Name: name.String(), Credentials: pullsecret.Among(name, secrets), Insecure: held.insecure, Silence: silence}
+	request := hosts.Request{Name: name.String(), Credentials: pullsecret.Among(name, secrets), Insecure: held.insecure, Discreet: true, Silence: silence}
 	if err := table.Try(ctx, request, attempt); err != nil {
 		return refusal(ociregistry.ErrManifestUnknown, "the image was imported from %s, and is not to be had there: %v", name.Name(), err)
 	}

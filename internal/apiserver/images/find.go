@@ -129,7 +129,7 @@ func (f finder) ask(ctx context.Context, name reference.Named, policy imagev1.Ta
 		return errors.New("it is in the cluster's own registry: take it from its stream, with oc tag NAMESPACE/STREAM:TAG")
 	}
 	err := f.hosts.Try(ctx, hosts.Request{
-		Name: name.String(), Credentials: pullsecret.Among(name, f.secrets), Insecure: streams.Insecure(f.stream, policy), Silence: importTime,
+		Name: name.String(), Credentials: pullsecret.Among(name, f.secrets), Insecure: streams.Insecure(f.stream, policy), Discreet: true, Silence: importTime,
 	}, attempt)
 	if err != nil && ctx.Err() != nil {
 		return fmt.Errorf("%w: it did not answer within %s", hosts.ErrUnreachable, importTime)

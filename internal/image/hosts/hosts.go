@@ -87,6 +87,8 @@ type Request struct {
 	Credentials []authn.Authenticator
 	// Insecure accepts any certificate, and plain HTTP.
 	Insecure bool
+	// Discreet keeps a plain error page out of the error: the host may be no registry, and its pages not for whoever named it.
+	Discreet bool
 	// Silence is how long a connection may say nothing.
 	Silence time.Duration
 	// Hopeless, if set, recognises a failure that no other source would cure.
@@ -127,7 +129,7 @@ func (t Table) tryAt(source string, request Request, attempt func(*Session) erro
 	for _, auth := range credentials {
 		var session *Session
 		if session, err = open(source, auth, connections, insecure); err == nil {
-			err = explain(attempt(session), auth)
+			err = explain(attempt(session), auth, request.Discreet)
 		}
 		if !errors.Is(err, ErrDenied) {
 			break

@@ -98,14 +98,14 @@ func ifMissing(err error, advice string) error {
 	return err
 }
 
-func explain(err error, auth authn.Authenticator) error {
+func explain(err error, auth authn.Authenticator, discreet bool) error {
 	if _, ok := errors.AsType[x509.UnknownAuthorityError](err); ok {
 		return errors.New("the registry's certificate is signed by an unknown authority: name that as its caFile under node.registries")
 	}
 	if answer, ok := errors.AsType[*transport.Error](err); ok {
 		switch status := answer.StatusCode; {
 		case status != http.StatusUnauthorized && status != http.StatusForbidden:
-			if len(answer.Errors) == 0 { // it may be no registry, and its pages are not for whoever named it
+			if discreet && len(answer.Errors) == 0 {
 				return fmt.Errorf("the registry answered %d %s", status, http.StatusText(status))
 			}
 			return err
