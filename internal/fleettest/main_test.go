@@ -12,10 +12,15 @@ import (
 	_ "github.com/wherry-io/wherry/internal/earlyinit"
 	"github.com/wherry-io/wherry/internal/fleettest"
 	"github.com/wherry-io/wherry/internal/image/imagetest"
+	"github.com/wherry-io/wherry/internal/network"
 	"github.com/wherry-io/wherry/internal/testhost"
 )
 
 func TestMain(m *testing.M) {
+	if os.Getenv("CNI_COMMAND") != "" { // containerd is calling
+		network.PluginMain()
+		return
+	}
 	if filepath.Base(os.Args[0]) == "wherry" {
 		os.Exit(cli.Main())
 	}
