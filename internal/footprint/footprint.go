@@ -73,7 +73,12 @@ func (m *manager) trimIfQuiet() {
 	if !busy {
 		// Pools take two collections to empty.
 		runtime.GC()
-		debug.FreeOSMemory()
-		unmapProgram()
+		Trim()
 	}
+}
+
+// Trim gives back free memory, and the pages of the program.
+func Trim() {
+	debug.FreeOSMemory()
+	unmapProgram()
 }

@@ -10,13 +10,14 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
-	"runtime/debug"
 	"strconv"
 	"sync"
 	"time"
 
 	"github.com/sirupsen/logrus"
 	"golang.org/x/sys/unix"
+
+	"github.com/wherry-io/wherry/internal/footprint"
 )
 
 // The names under which the binary is run again as a helper. They are what ps shows.
@@ -69,7 +70,7 @@ func Main() error {
 	}
 	closeAll(socket)
 	s := &server{
-		trim:       time.AfterFunc(trimDelay, debug.FreeOSMemory),
+		trim:       time.AfterFunc(trimDelay, footprint.Trim),
 		idle:       make(chan struct{}, 1),
 		turns:      make(chan struct{}, startsPerCPU*runtime.NumCPU()),
 		containers: map[string]*running{},
