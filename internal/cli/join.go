@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -236,6 +237,11 @@ func (s *nodeSession) announce() error {
 		state += "\nIt takes no pods until a cloud controller has initialized it."
 	case s.invitation == nil && (s.options.given("label") || s.options.given("role") || s.options.given("taint")):
 		state += "\nIt had joined before, and keeps its labels and taints: change them with kubectl."
+	}
+	if s.invitation != nil {
+		if commands := portcheck.HostFirewall().Trust(network.Bridge, network.Tunnel); commands != nil {
+			state += "\nPods need this machine's firewall to let them in, for DNS. Unless it does already, run:\n    " + strings.Join(commands, "\n    ")
+		}
 	}
 	stop := "Ctrl-C"
 	if s.options.detach {

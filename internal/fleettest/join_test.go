@@ -66,10 +66,10 @@ func TestAJoinIsRefusedWithItsReason(t *testing.T) {
 	block(server, "filter_INPUT_ZONES", "tcp dport 6443 reject with icmpx admin-prohibited")
 	refused(`(?s)cannot reach the server.*sudo ufw allow 6443/tcp\n.*--add-port=6443/tcp`, token)
 	server.Run("nft", "delete table inet blocking")
-	node.Run("nft", "delete table inet blocking")
+	node.Run("nft", "flush table inet blocking")
 	expectText(t, server.Wherry("kubectl", "get", "nodes", "-o", "name"), `\Anode/server\n\z`)
 
-	node.Wherry("join", url, "--detach", "--token", token)
+	expectText(t, node.Wherry("join", url, "--detach", "--token", token), `sudo ufw allow in on wherry0$`)
 	expectText(t, server.Wherry("kubectl", "get", "nodes", "-l", "zone=a", "--no-headers"), `^node +Ready`)
 	seen := node.Run("sh", "-c", `cat /proc/[0-9]*/cmdline "$0"/wherry.log "$1"/wherry.log; true`, node.DataDir, server.DataDir) + server.Wherry("token", "list")
 	if strings.Contains(seen, parts[1]) {
@@ -85,6 +85,48 @@ func TestAJoinIsRefusedWithItsReason(t *testing.T) {
 	server.Wherry("token", "revoke", token)
 	expectText(t, node.Wherry("join", url, "--detach", "--token-file", fileWith(t, "\ufeff# from the server\r\n"+token+"\r\n")), `The node node is ready`)
 	expectText(t, node.Wherry("down", "--purge"), `kubectl delete node node$`)
+}
+
+func TestAJoinThatFailsLeavesNothing(t *testing.T) {
+	t.Parallel()
+	fleet := fleettest.New(t)
+	server, node := fleet.Add("server"), fleet.Add("node")
+	server.Wherry("up", "--detach", "--listen", "0.0.0.0:6443", "--pod-cidr", "10.244.0.0/24")
+	node.Wherry("image", "load", imagetest.Busybox(t, nodeImage))
+	expectRefusal(t, node, `has room for one node, and another has it`, "join", append(server.JoinLine(), "--detach")...)
+	expectText(t, server.Wherry("kubectl", "get", "nodes", "-o", "name"), `\Anode/server\n\z`)
+	node.Wherry("up", "--detach")
+	expectText(t, node.Wherry("image", "list"), `busybox`)
+}
+
+func TestNodesFollowChangesOfAddress(t *testing.T) {
+	t.Parallel()
+	fleet := fleettest.New(t)
+	server, node := fleet.Add("server"), fleet.Add("node")
+	up := []string{"--detach", "--listen", "0.0.0.0:6443"}
+	server.Wherry("up", up...)
+	node.Join(server)
+	node.Wherry("image", "load", imagetest.Busybox(t, nodeImage))
+	server.Apply(`{apiVersion: v1, kind: Pod, metadata: {name: web}, spec: {nodeName: node, containers: [{name: c, image: "` + nodeImage + `", command: [httpd, -f, -h, /etc]}]}}`)
+	expectReached := func() {
+		t.Helper()
+		fleet.Eventually("^root:", func() (string, error) {
+			address := server.Await(`\d`, "exec", "web", "--", "hostname", "-i")
+			return server.Try("curl", "-fsS", "-m1", "http://"+strings.TrimSpace(address)+"/passwd")
+		})
+	}
+	expectReached()
+	node.Run("sh", "-ec", `ip address flush "$0"; ip address add 192.0.2.112/24 dev "$0"; ip route add default via "$1"`, fleettest.Link, fleettest.Gateway)
+	server.Await(`^192.0.2.112$`, "get", "node/node", "-o", "jsonpath={.status.addresses[0].address}")
+	expectReached()
+
+	server.PowerOff()
+	server.Address = "192.0.2.111"
+	server.PowerOn()
+	server.Wherry("up", up...)
+	node.SignalWherry("TERM")
+	fleet.Eventually("is ready", func() (string, error) { return node.TryWherry("join", "--detach", server.Address) })
+	expectReached()
 }
 
 func TestACloudControllerInitializesANode(t *testing.T) {

@@ -24,6 +24,12 @@ const quickLease = "version: 1\nnode: {leaseSeconds: 8}\n"
 const leaveAtOnce = `terminationGracePeriodSeconds: 1, tolerations: [
   {key: node.kubernetes.io/unreachable, operator: Exists, effect: NoExecute, tolerationSeconds: 0}]`
 
+// guideFirewall drops as ufw does, and lets in only what docs/machines.md says. %d is the machine's TCP port.
+const guideFirewall = `table ip filter {
+  chain INPUT { type filter hook input priority 0; policy drop; ct state established,related accept
+    iifname { lo, wherry0, wherry-vxlan } accept; udp dport 4789 accept; tcp dport { %d, 30000-32767 } accept; }
+  chain FORWARD { type filter hook forward priority 0; policy drop; }; }`
+
 func fileWith(t *testing.T, text string) string {
 	t.Helper()
 	file := filepath.Join(t.TempDir(), "file")
@@ -91,6 +97,8 @@ func TestFourMachines(t *testing.T) {
 	for _, m := range f.all() {
 		m.Wherry("image", "load", archive)
 	}
+	f.server.Run("nft", fmt.Sprintf(guideFirewall, 6443))
+	f.a.Run("nft", fmt.Sprintf(guideFirewall, 10250))
 	f.server.Wherry("up", "--detach", "--listen", "0.0.0.0:6443")
 	f.a.Join(f.server, "--role", "worker", "--label", "disk=ssd")
 	f.b.Join(f.server, "--config", f.config)
@@ -140,6 +148,17 @@ func (f four) servicesAndNamesSpanNodes() {
 	// The API answers plain HTTP with a complaint, which shows that it was reached.
 	f.inPod(pod, "timeout 5 wget -qO- http://kubernetes.default:443 2>&1; true", `400 Bad Request`)
 	f.fleet.Eventually(`^b$`, func() (string, error) { return f.c.Try("curl", "-fsS", "-m5", "http://"+f.a.Address+":30080") })
+
+	// An outside load balancer learns which nodes have an endpoint.
+	f.kubectl("label", "pod", pod, "local=yes")
+	f.server.Apply(`{apiVersion: v1, kind: Service, metadata: {name: local}, spec: {
+  type: LoadBalancer, externalTrafficPolicy: Local, healthCheckNodePort: 30081, selector: {local: "yes"}, ports: [{port: 81, targetPort: 8080}]}}`)
+	for m, health := range map[*fleettest.Machine]string{f.a: `"localEndpoints":1}\n200`, f.b: `"localEndpoints":0}\n503`} {
+		f.fleet.Eventually(health, func() (string, error) {
+			return f.c.Try("curl", "-s", "-m5", "-w%{http_code}", "http://"+m.Address+":30081")
+		})
+	}
+	f.server.Await("^"+f.a.Address+"$", "get", "service/local", "-o", "jsonpath={.status.loadBalancer.ingress[*].ip}")
 }
 
 func (f four) policiesHoldAcrossNodes() {
@@ -265,6 +284,7 @@ func (f four) aNodeIsDrainedAndRemoved() {
 		f.Errorf("the removed node still has %q", left)
 	}
 	f.fleet.Eventually(`\A10.244.0.0/24 .*\n10.244.3.0/24 .*\n\z`, func() (string, error) { return f.b.Try("ip", "route", "show", "dev", "wherry-vxlan") })
+	expectText(f.T, f.b.Run("nft", "list set ip wherry-tunnel nodes"), `{ 192.0.2.11, 192.0.2.14 }`)
 	expectRefusal(f.T, f.a, `(?s)was deleted from the cluster.*wherry token create`, "join", "--detach")
 
 	f.a.Join(f.server)

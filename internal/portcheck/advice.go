@@ -16,6 +16,19 @@ type Firewall string
 
 const UFW, Firewalld Firewall = "ufw", "firewalld"
 
+// Trust words the commands that let all traffic in from some links, and none for a firewall that is not known.
+func (f Firewall) Trust(links ...string) (commands []string) {
+	for _, link := range links {
+		switch f {
+		case UFW:
+			commands = append(commands, "sudo ufw allow in on "+link)
+		case Firewalld:
+			commands = append(commands, "sudo firewall-cmd --permanent --zone=trusted --add-interface="+link+" && sudo firewall-cmd --reload")
+		}
+	}
+	return commands
+}
+
 // closed is a port that packets did not reach.
 type closed struct {
 	on       Machine
