@@ -23,8 +23,8 @@ var layers = [][]string{
 	{"decide"},
 	{"migrate", "simulate", "why"},
 	{"atomicfile", "backup", "client", "config", "datadir", "detach", "diskuse", "drain", "footprint", "image", "latest", "loop", "member", "mount", "nft", "pki", "portcheck", "resolvconf", "service", "source", "store", "testhost", "volume"},
-	{"agent", "apiserver", "boot", "controllers", "dns", "fence", "imageregistry", "network", "provisioner", "proxy", "router", "runtime"},
-	{"cluster", "earlyinit", "node"},
+	{"agent", "apiserver", "boot", "controllers", "dns", "fence", "imageregistry", "network", "provisioner", "proxy", "router", "runtime", "simnode"},
+	{"cluster", "earlyinit", "node", "standin"},
 	{"cli"},
 }
 
@@ -141,7 +141,7 @@ func TestTheControlPlaneAndWhyNeedNoNode(t *testing.T) {
 			}
 		}
 	}
-	reached := []string{"cluster", "why", "source/files", "source/remote"}
+	reached := []string{"cluster", "simnode", "standin", "why", "source/files", "source/remote"}
 	for i := 0; i < len(reached); i++ {
 		for _, next := range imports[reached[i]] {
 			if slices.Contains([]string{"node", "runtime", "agent", "network", "earlyinit"}, topOf(next)) {

@@ -40,8 +40,27 @@ import (
 	"github.com/wherry-io/wherry/internal/view"
 )
 
+// Guests are the users of a test harness that makes credentials of its own.
+type Guests struct {
+	Authorities []*x509.Certificate
+	Tokens      []authenticator.Token
+	// Authorizer, if set, decides what RBAC does not allow.
+	Authorizer authorizer.Authorizer
+}
+
+func (s *Server) clientCAs() *x509.CertPool {
+	pool := s.config.Authority.Pool()
+	for _, authority := range s.config.Guests.Authorities {
+		pool.AddCert(authority)
+	}
+	return pool
+}
+
 // guard has the server ask of each request whose it is, and whether they may.
 func (s *Server) guard(config *genericserver.Config) error {
+	if s.config.Guests.Authorizer != nil {
+		s.outside.Authorizer = s.config.Guests.Authorizer
+	}
 	key, err := s.config.Authority.TokenKey()
 	if err != nil {
 		return err
@@ -53,11 +72,11 @@ func (s *Server) guard(config *genericserver.Config) error {
 		return err
 	}
 	s.reviewer = &reviews.Reviewer{
-		Tokens: tokenunion.New(append([]authenticator.Token{s.Tokens}, s.outside.Tokens...)...), Audiences: authenticator.Audiences{tokens.Issuer},
+		Tokens: tokenunion.New(slices.Concat([]authenticator.Token{s.Tokens}, s.outside.Tokens, s.config.Guests.Tokens)...), Audiences: authenticator.Audiences{tokens.Issuer},
 		Authorizer: authorizer.AuthorizerFunc(s.authorize), Roles: s.Source, Delegated: s.outside.Authorizer != nil,
 	}
 	config.Authentication.APIAudiences = s.reviewer.Audiences
-	config.Authentication.Authenticator = newAuthenticator(s.config.Authority.Pool(), s.reviewer.Tokens, s.outside.Anonymous)
+	config.Authentication.Authenticator = newAuthenticator(s.clientCAs(), s.reviewer.Tokens, s.outside.Anonymous)
 	config.Authorization.Authorizer = s.reviewer.Authorizer
 	return nil
 }

@@ -22,7 +22,7 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener, identity func
 		TLSConfig: &tls.Config{
 			MinVersion: tls.VersionTLS12, GetCertificate: identity,
 			// The authenticator checks the certificate, so that a bad one gets a 401 and not a dropped handshake.
-			ClientAuth: tls.RequestClientCert, ClientCAs: s.config.Authority.Pool(),
+			ClientAuth: tls.RequestClientCert, ClientCAs: s.clientCAs(),
 		},
 		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 250, MaxReadFrameSize: 256 << 10},
 		MaxHeaderBytes:    1 << 20,

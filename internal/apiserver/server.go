@@ -69,6 +69,7 @@ type Config struct {
 	// ForNodes is what a machine that joins is told.
 	ForNodes enrol.Cluster
 	Settings config.APIServer
+	Guests   Guests
 	// Controllers are those that run beside the server.
 	Controllers config.Controllers
 	// Images is where imports look.

@@ -17,6 +17,10 @@ import (
 
 // Main runs the command line, and returns the exit code.
 func Main() int {
+	name := strings.TrimSuffix(strings.ToLower(filepath.Base(os.Args[0])), ".exe")
+	if acted, err := standIn(name); acted {
+		return exitCode(err)
+	}
 	root := &cobra.Command{
 		Use:   "wherry",
 		Short: "A Kubernetes cluster in one binary, which says why things are stuck",
@@ -28,14 +32,14 @@ func Main() int {
 		SilenceUsage:  true,
 	}
 	// kubectl runs a program of this name for `kubectl why`.
-	if strings.TrimSuffix(strings.ToLower(filepath.Base(os.Args[0])), ".exe") == "kubectl-why" {
+	if name == "kubectl-why" {
 		root = whyCommand()
 		root.SilenceErrors, root.SilenceUsage, root.CompletionOptions.DisableDefaultCmd = true, true, true
 		root.Annotations = map[string]string{cobra.CommandDisplayNameAnnotation: "kubectl why"}
 		root.Example = strings.ReplaceAll(root.Example, "wherry why", "kubectl why")
 	} else {
 		root.AddCommand(clusterCommands()...)
-		root.AddCommand(whyCommand(), migrateCommand(), explainCommand(), bootCommand(), versionCommand())
+		root.AddCommand(kubectlCommand(), envtestCommand(), whyCommand(), migrateCommand(), explainCommand(), bootCommand(), versionCommand())
 	}
 	root.PersistentFlags().String(dataDirFlag, string(datadir.Default()), "the `folder` that holds the cluster")
 	cobra.CheckErr(root.MarkPersistentFlagDirname(dataDirFlag))
@@ -43,7 +47,11 @@ func Main() int {
 		return exitError{2, fmt.Errorf("%w (see %s --help)", err, command.CommandPath())}
 	})
 
-	err := root.ExecuteContext(context.Background())
+	return exitCode(root.ExecuteContext(context.Background()))
+}
+
+// exitCode prints err, if there is one.
+func exitCode(err error) int {
 	if err == nil {
 		return 0
 	}

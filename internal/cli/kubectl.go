@@ -1,5 +1,3 @@
-//go:build linux && cgo
-
 package cli
 
 import (
@@ -17,6 +15,7 @@ import (
 	kubectlutil "k8s.io/kubectl/pkg/cmd/util"
 
 	_ "github.com/wherry-io/wherry/internal/cli/untranslated"
+	"github.com/wherry-io/wherry/internal/datadir"
 	"github.com/wherry-io/wherry/internal/version"
 )
 
@@ -74,6 +73,10 @@ func aimKubectl(command *cobra.Command, arguments []string) ([]string, error) {
 	dir, err := dataDir(command)
 	if err != nil {
 		return nil, err
+	}
+	// A build that runs no cluster is a plain kubectl, unless it is shown a data folder.
+	if !runsClusters && dir == datadir.Default() {
+		return own, nil
 	}
 	if needsCluster(own) {
 		if _, err := existingCluster(dir); err != nil {

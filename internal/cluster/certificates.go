@@ -15,6 +15,9 @@ import (
 // apiIdentity gives the API's certificate, which is issued anew when it is due, and when a client comes
 // to an address that the machine has got since.
 func (c *Cluster) apiIdentity(a addresses) func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+	if given := c.config.Serving; given != nil {
+		return func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return given, nil }
+	}
 	hosts := func() []string {
 		hosts := slices.Concat(a.hosts(c.config.ServiceCIDR), c.config.Settings.APIServer.CertificateNames)
 		if c.config.Domain != "" {

@@ -3,6 +3,7 @@ package cluster
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"net"
 	"net/netip"
@@ -52,6 +53,9 @@ type Config struct {
 	// Domain is empty for cluster.local.
 	Domain   string
 	Settings config.File
+	// Guests and Serving are for a test harness that brings its own credentials. Admin does not trust Serving.
+	Guests  apiserver.Guests
+	Serving *tls.Certificate
 	// Node, if set, runs beside the control plane.
 	Node *Node
 }
@@ -99,6 +103,11 @@ func Start(ctx context.Context, config Config) (*Cluster, error) {
 
 // Done is closed when a part of the cluster has failed. Close then tells how.
 func (c *Cluster) Done() <-chan struct{} { return c.ctx.Done() }
+
+// InProcess makes clients that may do anything, and that need no connection.
+func (c *Cluster) InProcess(name string) *rest.Config {
+	return c.server.ClientConfig(&user.DefaultInfo{Name: name, Groups: []string{user.SystemPrivilegedGroup, user.AllAuthenticated}})
+}
 
 var errClosed = errors.New("the cluster was closed")
 
@@ -164,7 +173,7 @@ func (c *Cluster) start() error {
 	api := apiserver.Config{
 		Store: config.Store, Authority: config.Authority,
 		Address: addresses.local.String(), ServiceCIDR: config.ServiceCIDR, Settings: config.Settings.APIServer,
-		Controllers: config.Settings.Controllers, Images: imageSources(config),
+		Controllers: config.Settings.Controllers, Images: imageSources(config), Guests: config.Guests,
 	}
 	if addresses.inCluster(config.HostAddress).Addr().IsValid() {
 		api.ForNodes = enrol.Cluster{PodCIDR: config.PodCIDR, ServiceCIDR: config.ServiceCIDR, Domain: config.Domain}

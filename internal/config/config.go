@@ -61,11 +61,18 @@ type Scheduler struct {
 type Controllers struct {
 	Only    []string `yaml:"only" doc:"The controllers to run, and no others." example:"[namespace, garbage-collector]"`
 	Disable []string `yaml:"disable" doc:"The controllers to leave off." example:"[horizontal-pod-autoscaler]"`
+
+	none bool
+}
+
+// OnlyControllers chooses those of these names. With no name, none runs.
+func OnlyControllers(names ...string) Controllers {
+	return Controllers{Only: names, none: len(names) == 0}
 }
 
 // Runs reports whether the controller of this name is on.
 func (c Controllers) Runs(name string) bool {
-	return (len(c.Only) == 0 || slices.Contains(c.Only, name)) && !slices.Contains(c.Disable, name)
+	return !c.none && (len(c.Only) == 0 || slices.Contains(c.Only, name)) && !slices.Contains(c.Disable, name)
 }
 
 // check returns every mistake. Each begins with its key, which is how Locate finds its line.

@@ -86,14 +86,6 @@ func createFile(path string) error {
 	return syncFolder(filepath.Dir(path))
 }
 
-func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	return cmp.Or(folder.Sync(), folder.Close())
-}
-
 // fillEmpty closes the handle.
 func fillEmpty(handle *os.File) error {
 	db, err := openBolt(handle)
@@ -128,10 +120,7 @@ func (f *file) load(found func(prefix string, r *record)) error {
 }
 
 func (f *file) lockAndCheck() error {
-	switch err := syscall.Flock(int(f.handle.Fd()), syscall.LOCK_EX|syscall.LOCK_NB); {
-	case errors.Is(err, syscall.EWOULDBLOCK):
-		return ErrLocked
-	case err != nil:
+	if err := lock(f.handle); err != nil {
 		return err
 	}
 	if err := f.measure(); err != nil {
@@ -143,16 +132,16 @@ func (f *file) lockAndCheck() error {
 // measure notes the size of the file. It fails if the file was removed, where a write would be
 // lost, or cut short, where bbolt would crash on its memory map.
 func (f *file) measure() error {
-	var stat syscall.Stat_t
-	switch err := syscall.Fstat(int(f.handle.Fd()), &stat); {
+	size, named, err := sizeOf(f.handle)
+	switch {
 	case err != nil:
 		return err
-	case stat.Nlink == 0:
+	case !named:
 		return errors.New("the file was removed or replaced while in use")
-	case stat.Size < f.size.Load():
+	case size < f.size.Load():
 		return damaged("it was cut short while in use")
 	}
-	f.size.Store(stat.Size)
+	f.size.Store(size)
 	return nil
 }
 
