@@ -8,19 +8,24 @@ CRICTL_DIR := $(CURDIR)/bin/cri-tools-$(CRICTL_VERSION)
 CSI_DIR := $(CURDIR)/bin/csi
 OC_DIR := $(CURDIR)/bin/openshift-cli
 
-.PHONY: build portable demo test differential lint clean
+.PHONY: build portable dist demo test examples envtest-suites differential lint clean
 
 build:
 	@scripts/install-packages build
 	@echo "Building bin/wherry. The first build takes some minutes." >&2
 	go build -ldflags '-s -w -extldflags -static' -o bin/wherry ./cmd/wherry
 
-# These have why, explain and migrate, and run no cluster.
+# These have why, explain, migrate, kubectl and envtest, and run no node.
 PORTABLE ?= darwin/arm64 darwin/amd64 windows/amd64
 portable:
 	for target in $(PORTABLE); do \
 	  CGO_ENABLED=0 GOOS=$${target%/*} GOARCH=$${target#*/} go build -ldflags '-s -w' -o bin/$$target/ ./cmd/wherry || exit; \
 	done
+
+# PLATFORMS picks some, as in "linux/amd64 darwin/arm64". See docs/install.md.
+dist:
+	@scripts/install-packages build
+	@scripts/dist bin/dist "$(VERSION)" $(PLATFORMS)
 
 demo: build
 	@scripts/install-packages demo
@@ -29,6 +34,16 @@ demo: build
 test: $(CRICTL_DIR)/crictl $(CSI_DIR) $(OC_DIR)/oc
 	@scripts/install-packages build test
 	@PATH="$(CRICTL_DIR):$(CSI_DIR):$(OC_DIR):$$PATH" scripts/test -ldflags=-s ./...
+	@$(MAKE) --no-print-directory examples
+
+WITH_ENVTEST := cd examples && export KUBEBUILDER_ASSETS="$$(../bin/wherry envtest ../bin/envtest)" &&
+examples: build
+	@$(WITH_ENVTEST) ../scripts/test -ldflags=-s ./...
+
+# controller-runtime's own suites, from the module cache, through wherry envtest.
+SUITES ?= client cache
+envtest-suites: build
+	$(WITH_ENVTEST) go test -vet=off -count=1 -v -timeout 30m -ldflags=-s $(SUITES:%=sigs.k8s.io/controller-runtime/pkg/%)
 
 $(CRICTL_DIR)/crictl:
 	GOBIN=$(CRICTL_DIR) go install -ldflags=-s sigs.k8s.io/cri-tools/cmd/crictl@$(CRICTL_VERSION)

@@ -20,6 +20,7 @@ import (
 	"github.com/wherry-io/wherry/internal/cli"
 	_ "github.com/wherry-io/wherry/internal/earlyinit"
 	"github.com/wherry-io/wherry/internal/image/imagetest"
+	"github.com/wherry-io/wherry/internal/standin"
 	"github.com/wherry-io/wherry/internal/testhost"
 )
 
@@ -29,7 +30,12 @@ const patience = 60 * time.Second
 func TestMain(m *testing.M) {
 	run := func() { os.Exit(cli.Main()) }
 	commands := map[string]func(){"wherry": run, "kubectl-why": run}
-	if commands[filepath.Base(os.Args[0])] == nil {
+	name := filepath.Base(os.Args[0])
+	// These are not on the scripts' PATH: `wherry envtest` makes them.
+	if name == standin.APIServer || name == standin.Etcd || name == standin.Kubectl {
+		run()
+	}
+	if commands[name] == nil {
 		testhost.Enter()
 	}
 	testscript.Main(m, commands)
