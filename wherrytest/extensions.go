@@ -29,6 +29,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/apiextensions"
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/plan"
+	"github.com/wherry-io/wherry/internal/view"
 )
 
 // extensions are what the options add to the API.
@@ -164,7 +165,7 @@ func isListed(ctx context.Context, api *client.Client, group, version, plural st
 		return false
 	}
 	var aggregated apidiscoveryv2.APIGroupDiscoveryList
-	body, err = api.Request(http.MethodGet, client.Definitions, "").RequestURI("/apis").SetHeader("Accept", discovery.AcceptV2).DoRaw(ctx)
+	body, err = api.Request(http.MethodGet, view.Resource{Version: "v1"}, "").AbsPath("/apis").SetHeader("Accept", discovery.AcceptV2).DoRaw(ctx)
 	if err != nil || json.Unmarshal(body, &aggregated) != nil {
 		return false
 	}

@@ -15,6 +15,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/yaml"
+	sigsyaml "sigs.k8s.io/yaml"
 
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/view"
@@ -90,7 +91,7 @@ func readFile(file string, wanted []kind.Kind) (found []manifest, _ error) {
 		}
 		var objects []manifest
 		if err == nil {
-			document, err = yaml.ToJSON(document)
+			document, err = sigsyaml.YAMLToJSON(document)
 		}
 		if err == nil {
 			objects, err = decode(file, document, wanted)
