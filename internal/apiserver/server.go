@@ -249,13 +249,14 @@ func (s *Server) routes(ctx context.Context, config *genericserver.Config) (*rou
 
 func (s *Server) run(ctx, running context.Context) error {
 	s.generic.PrepareRun()
-	s.Source.Follow(authz.Reads()...)
-	s.Source.Follow(reach.Reads()...)
-	s.admission.start(running)
+	// This comes before the first watch, which may be of one of OpenShift's kinds.
 	shadowsKnown, err := s.followShadows()
 	if err != nil {
 		return err
 	}
+	s.Source.Follow(authz.Reads()...)
+	s.Source.Follow(reach.Reads()...)
+	s.admission.start(running)
 	// The hooks poll for this informer every 100 ms, unless they find it synced at once.
 	s.custom.Informers.Start(running.Done())
 	if !cache.WaitFor(ctx, "", shadowsKnown) {
