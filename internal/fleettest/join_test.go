@@ -138,6 +138,9 @@ func TestACloudControllerInitializesANode(t *testing.T) {
 	node.Run("env", "WHERRY_TOKEN="+line[2], "wherry", "join", line[0], "--data-dir", node.DataDir, "--detach", "--cloud-provider", "external")
 	node.Wherry("image", "load", imagetest.Busybox(t, nodeImage))
 	const taint = "node.cloudprovider.kubernetes.io/uninitialized"
+	alone := fleet.Add("alone")
+	alone.Wherry("up", "--detach", "--cloud-provider", "external")
+	expectText(t, alone.Wherry("kubectl", "get", "node/alone", "-o", "jsonpath={.spec.taints[*].key}"), "^"+taint+"$")
 	server.Apply(fmt.Sprintf(`
 {apiVersion: v1, kind: Pod, metadata: {name: app}, spec: {containers: [{name: c, image: %q, command: [sleep, "3600"]}]}}
 ---
