@@ -38,8 +38,10 @@ import (
 	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/loop"
 	"github.com/wherry-io/wherry/internal/source/live"
+	"github.com/wherry-io/wherry/internal/survive"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/volume"
+	"github.com/wherry-io/wherry/internal/wallclock"
 )
 
 const (
@@ -176,9 +178,9 @@ func (a *agent) run(ctx context.Context, fail context.CancelCauseFunc) error {
 	port := serve.Server{Node: a.Name, API: a.Client, Runtime: a.runtime, Find: a.find, Usage: a.serveUsage, Serving: a.Serving, ClientCAs: a.ClientCAs}
 	a.running.Go(func() { fail(port.Serve(ctx, a.Port)) })
 	a.note(ctx, a.shortages())
-	a.running.Go(func() { a.register(ctx, machine) })
-	a.running.Go(func() { a.renewLease(ctx) })
-	a.running.Go(func() { a.followRuntime(ctx) })
+	a.keep(ctx, func(ctx context.Context) { a.register(ctx, machine) })
+	a.keep(ctx, a.renewLease)
+	a.keep(ctx, a.followRuntime)
 
 	if err := a.Source.Sync(ctx, core.Pod.Resource(), core.Service.Resource()); err != nil {
 		return err
@@ -188,6 +190,7 @@ func (a *agent) run(ctx context.Context, fail context.CancelCauseFunc) error {
 	}
 	defer a.followStorage()()
 	defer a.followAPI(ctx)()
+	defer wallclock.OnJump(func() { a.eachWorker(func(w *worker) { w.tell(func(n *news) { n.jumped = true }) }) })()
 	sandboxes, err := a.sandboxes(ctx)
 	if err != nil {
 		return err
@@ -198,9 +201,9 @@ func (a *agent) run(ctx context.Context, fail context.CancelCauseFunc) error {
 	if err := a.adoptOrphans(ctx, sandboxes); err != nil {
 		return err
 	}
-	a.running.Go(func() { a.followTerms(ctx) })
-	a.running.Go(func() { a.watchLimits(ctx) })
-	a.watchLevels(ctx)
+	a.keep(ctx, a.followTerms)
+	a.keep(ctx, a.watchLimits)
+	survive.Run(ctx, a.watchLevels)
 	return nil
 }
 

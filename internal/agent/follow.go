@@ -4,6 +4,7 @@ package agent
 
 import (
 	"context"
+	"errors"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -14,6 +15,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/plan"
+	"github.com/wherry-io/wherry/internal/survive"
 )
 
 const (
@@ -24,13 +26,20 @@ const (
 // retry is the delay between tries of one thing. Its zero value comes before the first failure.
 type retry struct{ delay time.Duration }
 
-// after returns how long to wait. It logs an error once it has lasted.
+// after returns how long to wait. It logs a panic at once, and an error once it has lasted.
 func (r *retry) after(ctx context.Context, err error, what string) time.Duration {
 	before := r.delay
-	if r.delay = min(max(2*r.delay, firstRetry), slowestRetry); r.delay == slowestRetry && before < slowestRetry && ctx.Err() == nil {
+	r.delay = min(max(2*r.delay, firstRetry), slowestRetry)
+	_, isPanic := errors.AsType[*survive.Panic](err)
+	if lasts := r.delay == slowestRetry && before < slowestRetry; (lasts || isPanic && before == 0) && ctx.Err() == nil {
 		klog.FromContext(ctx).Error(err, "Will keep trying to "+what)
 	}
 	return r.delay
+}
+
+// keep runs a part of the agent, and starts it again if it panics.
+func (a *agent) keep(ctx context.Context, part func(context.Context)) {
+	a.running.Go(func() { survive.Run(ctx, part) })
 }
 
 // sleep reports whether ctx is still alive after d.

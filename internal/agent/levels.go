@@ -21,10 +21,15 @@ func readLevels(podDir string) pressure.Levels {
 		levels[pressure.Inodes] = pressure.Level{Available: int64(disk.Ffree), Capacity: int64(disk.Files)}
 	}
 	if _, tasks, found := strings.Cut(fact("/proc/loadavg"), "/"); found {
-		most := min(number(fact("/proc/sys/kernel/pid_max")), number(fact("/proc/sys/kernel/threads-max")))
+		most := mostTasks()
 		levels[pressure.PIDs] = pressure.Level{Available: max(most-number(tasks), 0), Capacity: most}
 	}
 	return levels
+}
+
+// mostTasks is how many processes and threads the machine allows.
+func mostTasks() int64 {
+	return min(number(fact("/proc/sys/kernel/pid_max")), number(fact("/proc/sys/kernel/threads-max")))
 }
 
 // memoryLevel takes the kernel's own estimate, which counts the caches that it can drop.

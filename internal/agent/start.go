@@ -3,11 +3,13 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"net/netip"
 	"slices"
+	"strings"
 
 	corev1 "k8s.io/api/core/v1"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
@@ -75,7 +77,16 @@ func (t task) createRequest() (*cri.CreateContainerRequest, error) {
 
 func (a *agent) specNode() crispec.Node {
 	allocatable := a.host().Allocatable
-	return crispec.Node{Memory: allocatable.Memory().Value(), SeccompDir: a.SeccompDir}
+	return crispec.Node{Memory: allocatable.Memory().Value(), SeccompDir: a.SeccompDir, Processes: a.processLimit()}
+}
+
+// processLimit is 0 where the runtime takes none: CRI carries it as a setting of cgroup v2.
+func (a *agent) processLimit() int64 {
+	const usualPercent = 15 // as systemd gives a service
+	if a.host().Runtime != ownRuntime && !strings.Contains(fact("/sys/fs/cgroup/cgroup.controllers"), "pids") {
+		return 0
+	}
+	return cmp.Or(int64(a.terms.Load().settings.ContainerMaxProcesses), mostTasks()*usualPercent/100)
 }
 
 func (t task) mounts() ([]*cri.Mount, error) {

@@ -20,6 +20,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/loop"
 	"github.com/wherry-io/wherry/internal/plan"
+	"github.com/wherry-io/wherry/internal/survive"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -47,9 +48,10 @@ func (a *agent) keepStaticPods(ctx context.Context, sandboxes map[types.UID]view
 	k.wanted, k.unread = k.folder.read()
 	a.running.Go(func() { k.folder.watch(ctx, edited) })
 	k.adoptOutdated(ctx)
-	failure := k.keep(ctx)
-	a.running.Go(func() {
-		for failures := (retry{}); ctx.Err() == nil; failure = k.keep(ctx) {
+	keep := func() error { return survive.Call(func() error { return k.keep(ctx) }) }
+	failure := keep()
+	a.keep(ctx, func(ctx context.Context) {
+		for failures := (retry{}); ctx.Err() == nil; failure = keep() {
 			var again <-chan time.Time
 			if failure != nil {
 				again = time.After(failures.after(ctx, failure, "run the static pods"))

@@ -24,6 +24,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/loop"
 	"github.com/wherry-io/wherry/internal/plan"
+	"github.com/wherry-io/wherry/internal/survive"
 )
 
 const (
@@ -132,6 +133,14 @@ func (t task) write(ctx context.Context) error {
 
 func failed(fault podlife.Fault, err error) podlife.Outcome {
 	return podlife.Outcome{Fault: fault, Err: plain(err)}
+}
+
+// panicked is a failure, but for a probe: the container is not to blame.
+func panicked(action podlife.Action, caught *survive.Panic) podlife.Outcome {
+	if action.Probe != nil {
+		return failed(podlife.NotProbed, caught.Brief())
+	}
+	return podlife.Outcome{Err: caught.Brief()}
 }
 
 // plain strips gRPC's framing from the runtime's words, which go to users.

@@ -5,13 +5,13 @@ package agent
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/agent/podfiles"
 	"github.com/wherry-io/wherry/internal/agent/serve"
@@ -19,6 +19,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
+	"github.com/wherry-io/wherry/internal/survive"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -66,7 +67,9 @@ type news struct {
 	stale bool
 	// remount says that the pod's external volumes may have died, or may work now.
 	remount bool
-	ended   []ending
+	// jumped says that the clock has.
+	jumped bool
+	ended  []ending
 	// eviction stays once it is set.
 	eviction reason.Reason
 }
@@ -119,7 +122,7 @@ func (w *worker) takeNews() news {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	taken := w.news
-	w.news.stale, w.news.remount, w.news.ended = false, false, nil
+	w.news.stale, w.news.remount, w.news.jumped, w.news.ended = false, false, false, nil
 	return taken
 }
 
@@ -163,13 +166,18 @@ func (w *worker) releaseInputs() {
 func (w *worker) run(ctx context.Context) {
 	var failures retry
 	for ctx.Err() == nil {
-		decision, err := w.step(ctx)
+		var decision podlife.Decision
+		n := w.takeNews()
+		err := survive.Call(func() (err error) {
+			decision, err = w.step(ctx, n)
+			return err
+		})
 		if decision.Done {
 			return
 		}
 		var again <-chan time.Time
 		if err != nil {
-			again = time.After(failures.after(ctx, err, "look after a pod"))
+			again = time.After(failures.after(ctx, fmt.Errorf("%v: %w", core.Pod.KeyOf(n.pod), err), "look after a pod"))
 		} else if failures = (retry{}); !decision.Again.IsZero() {
 			again = time.After(time.Until(decision.Again))
 		}
@@ -181,16 +189,7 @@ func (w *worker) run(ctx context.Context) {
 	}
 }
 
-func (w *worker) step(ctx context.Context) (decision podlife.Decision, err error) {
-	n := w.takeNews()
-	defer func() {
-		if fault := recover(); fault != nil {
-			err = fmt.Errorf("panic: %v\n%s", fault, debug.Stack())
-		}
-		if err != nil {
-			err = fmt.Errorf("%v: %w", core.Pod.KeyOf(n.pod), err)
-		}
-	}()
+func (w *worker) step(ctx context.Context, n news) (decision podlife.Decision, err error) {
 	if !n.gone && !podlife.Finished(n.pod.Status.Phase) {
 		w.followInputs(ctx, n.pod)
 	}
@@ -200,6 +199,9 @@ func (w *worker) step(ctx context.Context) (decision podlife.Decision, err error
 		delete(w.cancels, e.step)
 		w.unsent = append(w.unsent, w.memory.Ended(n.pod, e.step, e.outcome, time.Now())...)
 		w.stale = w.stale || changesRuntime(e.step.Verb)
+	}
+	if n.jumped {
+		w.memory.ClockJumped(time.Now())
 	}
 	if n.remount {
 		w.memory.Remount()
@@ -259,7 +261,11 @@ func (w *worker) carry(ctx context.Context, pod *corev1.Pod, decision podlife.De
 		wanted, cancel := context.WithCancel(ctx)
 		w.cancels[action.Step] = cancel
 		w.agent.running.Go(func() {
-			outcome := task{w.agent, w.files, pod, action}.perform(ctx, wanted)
+			var outcome podlife.Outcome
+			if caught := survive.Catch(func() { outcome = task{w.agent, w.files, pod, action}.perform(ctx, wanted) }); caught != nil {
+				klog.FromContext(ctx).Error(caught, "Will try an action again", "pod", klog.KObj(pod), "action", action.Verb)
+				outcome = panicked(action, caught)
+			}
 			w.tell(func(n *news) { n.ended = append(n.ended, ending{action.Step, outcome}) })
 		})
 	}

@@ -17,14 +17,14 @@ const closeTime = 100 * time.Millisecond
 // Serve answers on a listener until ctx ends, and closes it.
 func (s *Server) Serve(ctx context.Context, listener net.Listener, identity func(*tls.ClientHelloInfo) (*tls.Certificate, error)) (err error) {
 	server := &http.Server{
-		Handler:     s.generic.Handler,
+		Handler:     endStalledWatches(s.generic.Handler),
 		ConnContext: withConnection,
 		TLSConfig: &tls.Config{
 			MinVersion: tls.VersionTLS12, GetCertificate: identity,
 			// The authenticator checks the certificate, so that a bad one gets a 401 and not a dropped handshake.
 			ClientAuth: tls.RequestClientCert, ClientCAs: s.clientCAs(),
 		},
-		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 250, MaxReadFrameSize: 256 << 10},
+		HTTP2:             &http.HTTP2Config{MaxConcurrentStreams: 250, MaxReadFrameSize: 256 << 10, WriteByteTimeout: stallLimit},
 		MaxHeaderBytes:    1 << 20,
 		ReadHeaderTimeout: 30 * time.Second,
 		IdleTimeout:       90 * time.Second,

@@ -181,7 +181,7 @@ func snapshotEmbedded(ctx context.Context, dir datadir.Dir) (store.Snapshot, err
 	defer lock.Release()
 	db, err := store.Open(dir.Store())
 	if err != nil {
-		return store.Snapshot{}, err
+		return store.Snapshot{}, withWayBack(dir, err)
 	}
 	return db.Snapshot(), db.Close()
 }

@@ -152,6 +152,14 @@ func readBackup(path string) (*backup.Backup, error) {
 	return backup.Read(file)
 }
 
+// withWayBack says what to do about a damaged store.
+func withWayBack(dir datadir.Dir, err error) error {
+	if !errors.Is(err, store.ErrDamaged) {
+		return err
+	}
+	return fmt.Errorf("%w\nIt was left as it is. Move it away to start empty, or replace it from a backup: %s", err, suggest(dir, "restore BACKUP --overwrite"))
+}
+
 func errCutShort(dir datadir.Dir) error {
 	return fmt.Errorf(`a restore into %s was cut short: run "wherry restore" again`, dir)
 }

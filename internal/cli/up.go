@@ -194,7 +194,7 @@ func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	if s.etcd != nil {
 		config.Shared = &cluster.Shared{Etcd: s.etcd, ID: serverID(s.dir)}
 	} else if s.store, err = store.Open(s.dir.Store()); err != nil {
-		return err
+		return withWayBack(s.dir, err)
 	}
 	config.Store = s.store
 	if !s.options.noNode {

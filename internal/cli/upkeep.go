@@ -22,8 +22,8 @@ import (
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/datadir"
 	"github.com/wherry-io/wherry/internal/node"
-	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/service"
+	"github.com/wherry-io/wherry/internal/wallclock"
 )
 
 // newFollower returns nil if there is no file, or it is a pipe, which can be read only once.
@@ -141,7 +141,7 @@ func keepKubeconfig(ctx context.Context, dir datadir.Dir, running *cluster.Clust
 	wall := func() time.Time { return time.Now().Round(0) }
 	written := wall()
 	due := written.Add(max(lifetime/parts, time.Second))
-	for pki.AwaitWallClock(ctx, due); ctx.Err() == nil; pki.AwaitWallClock(ctx, due) {
+	for wallclock.Await(ctx, due); ctx.Err() == nil; wallclock.Await(ctx, due) {
 		if now := wall(); !now.Before(written) && now.Before(due) {
 			continue
 		}

@@ -36,8 +36,9 @@ type Node struct {
 	IgnoreStorageLimits bool              `yaml:"ignoreStorageLimits" live:"yes" doc:"Let pods write past their storage limits." default:"false"`
 	AllowedSysctls      podlife.Sysctls   `yaml:"allowedSysctls" live:"yes" doc:"Sysctls that pods may set, besides the safe ones." example:"[net.core.somaxconn]"`
 
-	ContainerLogMaxSize  string `yaml:"containerLogMaxSize" live:"yes" doc:"The size at which a container's log is rotated." default:"10Mi"`
-	ContainerLogMaxFiles int    `yaml:"containerLogMaxFiles" live:"yes" doc:"How many files of each container's log are kept." default:"5"`
+	ContainerMaxProcesses int    `yaml:"containerMaxProcesses" live:"yes" doc:"The most processes and threads in each new container. The default is 15% of what the machine allows." example:"4096"`
+	ContainerLogMaxSize   string `yaml:"containerLogMaxSize" live:"yes" doc:"The size at which a container's log is rotated." default:"10Mi"`
+	ContainerLogMaxFiles  int    `yaml:"containerLogMaxFiles" live:"yes" doc:"How many files of each container's log are kept." default:"5"`
 
 	ImageGCHighThresholdPercent int                 `yaml:"imageGCHighThresholdPercent" live:"yes" doc:"Unused images are removed once the disk is this full. The default is to wait for evictBelow." example:"85"`
 	ImageGCLowThresholdPercent  int                 `yaml:"imageGCLowThresholdPercent" live:"yes" doc:"Their removal stops once the disk is only this full. The default is to remove them all." example:"80"`
@@ -114,12 +115,17 @@ func (n Node) checkIdentity() error {
 
 func (n Node) checkLimits() error {
 	const smallestLog = 1 << 10
+	// The runtime needs some threads to start a container, and Linux counts no higher.
+	const fewestProcesses, mostProcesses = 32, 1 << 22
 	var problems []error
 	if n.LeaseSeconds != 0 && (n.LeaseSeconds < nodelife.ShortestLeaseSeconds || n.LeaseSeconds > nodelife.LongestLeaseSeconds) {
 		problems = append(problems, fmt.Errorf("node.leaseSeconds is %d, and must be from %d to %d", n.LeaseSeconds, nodelife.ShortestLeaseSeconds, nodelife.LongestLeaseSeconds))
 	}
 	if n.MaxPods < 0 || n.MaxPods > mostPods {
 		problems = append(problems, fmt.Errorf("node.maxPods is %d, and must be from 1 to %d, which fit in a node's addresses", n.MaxPods, mostPods))
+	}
+	if most := n.ContainerMaxProcesses; most != 0 && (most < fewestProcesses || most > mostProcesses) {
+		problems = append(problems, fmt.Errorf("node.containerMaxProcesses is %d, and must be from %d to %d", most, fewestProcesses, mostProcesses))
 	}
 	if n.ContainerLogMaxSize != "" && n.LogSize() < smallestLog {
 		problems = append(problems, fmt.Errorf("node.containerLogMaxSize is %q: write an amount of at least 1Ki, such as 10Mi", n.ContainerLogMaxSize))

@@ -2,8 +2,6 @@ package controllers
 
 import (
 	"context"
-	"fmt"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"sync"
@@ -23,6 +21,7 @@ import (
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/source/remote"
+	"github.com/wherry-io/wherry/internal/survive"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/why"
 	"github.com/wherry-io/wherry/internal/why/report"
@@ -95,7 +94,7 @@ func tellRootCauses(ctx context.Context, source *live.Source, api *rest.Config, 
 		case <-r.wake:
 		case <-due:
 			began := time.Now()
-			if err := r.diagnose(ctx, name); err != nil && ctx.Err() == nil {
+			if err := survive.Call(func() error { return r.diagnose(ctx, name) }); err != nil && ctx.Err() == nil {
 				klog.FromContext(ctx).Error(err, "No root causes could be put into events", "namespace", name)
 			}
 			rested = time.Now().Add(restFactor * time.Since(began))
@@ -145,12 +144,7 @@ func (r *rootCauses) next() (name string, at time.Time, found bool) {
 	return name, at, found
 }
 
-func (r *rootCauses) diagnose(ctx context.Context, namespace string) (err error) {
-	defer func() {
-		if fault := recover(); fault != nil {
-			err = fmt.Errorf("panic: %v\n%s", fault, debug.Stack())
-		}
-	}()
+func (r *rootCauses) diagnose(ctx context.Context, namespace string) error {
 	r.mu.Lock()
 	n := r.namespaces[namespace]
 	due := n != nil && !n.due.After(time.Now())

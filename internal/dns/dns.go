@@ -15,11 +15,13 @@ import (
 	"github.com/miekg/dns"
 	"golang.org/x/net/netutil"
 	"golang.org/x/sync/errgroup"
+	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/decide/records"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/discovery"
 	"github.com/wherry-io/wherry/internal/source/live"
+	"github.com/wherry-io/wherry/internal/survive"
 )
 
 const (
@@ -96,7 +98,11 @@ func (s server) ServeDNS(w dns.ResponseWriter, request *dns.Msg) {
 		slices.Contains([]uint16{dns.TypeAXFR, dns.TypeIXFR}, request.Question[0].Qtype):
 		reply.Rcode = dns.RcodeRefused
 	default:
-		s.resolve(reply, query{Question: request.Question[0], signed: options != nil && options.Do(), unchecked: request.CheckingDisabled})
+		q := query{Question: request.Question[0], signed: options != nil && options.Do(), unchecked: request.CheckingDisabled}
+		if caught := survive.Catch(func() { s.resolve(reply, q) }); caught != nil {
+			klog.ErrorS(caught, "Could not answer a query")
+			reply.Rcode = dns.RcodeServerFailure
+		}
 	}
 	if options != nil {
 		size = min(int(options.UDPSize()), maxDatagram)

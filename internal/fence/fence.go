@@ -25,6 +25,7 @@ import (
 	"github.com/wherry-io/wherry/internal/nft"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
+	"github.com/wherry-io/wherry/internal/survive"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -114,7 +115,7 @@ func (f *Fence) Run(ctx context.Context) error {
 	group.Go(func() error { return watch.Run(ctx, f.inspect) })
 	for ctx.Err() == nil {
 		var again <-chan time.Time
-		if err := f.sync(ctx); err != nil && ctx.Err() == nil {
+		if err := survive.Call(func() error { return f.sync(ctx) }); err != nil && ctx.Err() == nil {
 			klog.FromContext(ctx).Error(err, "Will try again")
 			again = time.After(retry)
 		}

@@ -5,8 +5,6 @@ package loop
 import (
 	"context"
 	"errors"
-	"fmt"
-	"runtime/debug"
 	"slices"
 	"sync"
 	"time"
@@ -19,7 +17,9 @@ import (
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/source/live"
+	"github.com/wherry-io/wherry/internal/survive"
 	"github.com/wherry-io/wherry/internal/view"
+	"github.com/wherry-io/wherry/internal/wallclock"
 )
 
 const (
@@ -38,6 +38,8 @@ type Loop struct {
 	source  *live.Source
 	client  *client.Client
 	queue   workqueue.TypedRateLimitingInterface[view.Key]
+	// timed holds the keys whose plans wait for a time, which the queue counts down to whatever the clock does.
+	timed sync.Map
 }
 
 // New returns a loop that reads from source and writes through c. It has source follow the kinds
@@ -78,6 +80,12 @@ func (l *Loop) Wake(keys ...view.Key) {
 	}
 }
 
+func (l *Loop) wakeTimed() {
+	for key := range l.timed.Range {
+		l.Wake(key.(view.Key))
+	}
+}
+
 // Run plans until ctx ends.
 func (l *Loop) Run(ctx context.Context) {
 	defer l.queue.ShutDown()
@@ -91,6 +99,7 @@ func (l *Loop) Run(ctx context.Context) {
 			defer cancel()
 		}
 	}
+	defer wallclock.OnJump(l.wakeTimed)()
 	events := NewRecorder(l.client, l.planner.Name, "")
 	defer events.Close()
 
@@ -113,10 +122,18 @@ func (l *Loop) Run(ctx context.Context) {
 
 func (l *Loop) handle(ctx context.Context, key view.Key, events *Recorder) {
 	defer l.queue.Done(key)
-	result := l.step(ctx, key)
-	events.Record(result.Events...)
+	var result plan.Result
+	if caught := survive.Catch(func() {
+		result = l.step(ctx, key)
+		events.Record(result.Events...)
+	}); caught != nil {
+		result.Err = caught
+	}
 	l.Wake(result.Wake...)
-	if !result.Again.IsZero() {
+	if result.Again.IsZero() {
+		l.timed.Delete(key)
+	} else {
+		l.timed.Store(key, nil)
 		l.queue.AddAfter(key, time.Until(result.Again))
 	}
 	if result.Err == nil {
@@ -142,11 +159,6 @@ type unseenError struct{ reason.Unseen }
 func (e unseenError) Error() string { return e.Explain() }
 
 func (l *Loop) step(ctx context.Context, key view.Key) (result plan.Result) {
-	defer func() {
-		if fault := recover(); fault != nil {
-			result.Err = fmt.Errorf("panic: %v\n%s", fault, debug.Stack())
-		}
-	}()
 	p := l.planner.Plan(l.show(ctx, l.source), key, time.Now())
 	var unread error
 	if p.Confirm {
@@ -170,7 +182,11 @@ func Carry(ctx context.Context, c *client.Client, source *live.Source, p plan.Pl
 	var answers []plan.Outcome
 	result := plan.Carry(p, func(batch []plan.Write) []plan.Outcome {
 		outcomes := make([]plan.Outcome, len(batch))
-		write := func(i int) { outcomes[i].Written, outcomes[i].Err = c.Write(ctx, batch[i]) }
+		write := func(i int) {
+			if caught := survive.Catch(func() { outcomes[i].Written, outcomes[i].Err = c.Write(ctx, batch[i]) }); caught != nil {
+				outcomes[i].Err = caught
+			}
+		}
 		var others sync.WaitGroup
 		for i := 1; i < len(batch); i++ {
 			others.Go(func() { write(i) })

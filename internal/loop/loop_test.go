@@ -20,6 +20,7 @@ import (
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/view"
+	"github.com/wherry-io/wherry/internal/wallclock"
 )
 
 type fixture struct {
@@ -162,9 +163,66 @@ func TestPanicsAndRefusalsAreRetried(t *testing.T) {
 		case 2:
 			p.Write(configMap(metav1.ObjectMeta{Name: "Not A Name"}))
 		case 3:
+			p.Record(plan.Event{Reason: "AboutNothing"})
+		case 4:
+			p.Write(configMap(metav1.ObjectMeta{Name: "first"}).Followed(func(view.Object, error) plan.Plan { panic("a fault after a write") }))
+		case 6: // the write woke the fifth
 			close(done)
+		case 5:
+			panic("and another")
 		}
 		return p
 	})
+	f.await(done)
+}
+
+func TestAWakeFunctionThatPanicsIsCalledAgainAndHoldsUpNoOther(t *testing.T) {
+	f, done, heard := start(t), make(chan struct{}), make(chan struct{})
+	var calls atomic.Int32
+	l := loop.New(plan.Planner{
+		Name: "test",
+		Reads: []plan.Read{core.ConfigMap.Read(func(_ view.View, change plan.Change) []view.Key {
+			if change.Key().Name != "subject" {
+				return nil
+			} else if calls.Add(1) < 4 {
+				panic("a fault in the wake function")
+			}
+			return []view.Key{change.Key()}
+		})},
+		Plan: func(view.View, view.Key, time.Time) (p plan.Plan) { close(done); return p },
+	}, f.source, f.client)
+	var running sync.WaitGroup
+	running.Go(func() { l.Run(f.ctx) })
+	t.Cleanup(running.Wait)
+	defer f.source.Subscribe(core.ConfigMap.Resource(), func(plan.Change) { panic("a handler that never works") })()
+	defer f.source.Subscribe(core.ConfigMap.Resource(), func(change plan.Change) {
+		if change.Key().Name == "subject" {
+			close(heard)
+		}
+	})()
+	if _, err := f.client.Write(f.ctx, configMap(metav1.ObjectMeta{Name: "subject"})); err != nil {
+		t.Fatal(err)
+	}
+	f.await(heard)
+	f.await(done)
+}
+
+func TestAJumpOfTheClockHasAWaitingKeyPlannedAgain(t *testing.T) {
+	f, done := start(t), make(chan struct{})
+	finish := sync.OnceFunc(func() { close(done) })
+	var plans atomic.Int32
+	l := loop.New(plan.Planner{Name: "test", Plan: func(_ view.View, _ view.Key, now time.Time) (p plan.Plan) {
+		if p.AgainAt(now.Add(time.Hour)); plans.Add(1) > 1 {
+			finish()
+		}
+		return p
+	}}, f.source, f.client)
+	l.Wake(core.ConfigMap.Key("default", "subject"))
+	var running sync.WaitGroup
+	running.Go(func() { l.Run(f.ctx) })
+	t.Cleanup(running.Wait)
+	for ; plans.Load() < 2 && f.ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
+		wallclock.Jumped()
+	}
 	f.await(done)
 }

@@ -20,6 +20,7 @@ import (
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/view"
+	"github.com/wherry-io/wherry/internal/wallclock"
 )
 
 const (
@@ -78,7 +79,7 @@ func (m *Member) awaitRenewal(ctx context.Context, at time.Time) {
 	defer stop()
 	go func() {
 		defer stop()
-		pki.AwaitWallClock(ctx, at)
+		wallclock.Await(ctx, at)
 	}()
 	select {
 	case <-m.refused:

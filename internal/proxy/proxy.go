@@ -22,6 +22,7 @@ import (
 	"github.com/wherry-io/wherry/internal/nft"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
+	"github.com/wherry-io/wherry/internal/survive"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -105,6 +106,15 @@ func (p *proxy) close() {
 	}
 }
 
+// startOver forgets what the kernel has, and looks at every Service again.
+func (p *proxy) startOver() {
+	p.close()
+	services, _ := core.Service.List(p.view, "")
+	for _, service := range services {
+		p.inbox.add(core.Service.KeyOf(service))
+	}
+}
+
 func (p *proxy) follow(ctx context.Context) {
 	var retry <-chan time.Time
 	for pause := firstRetry; ; {
@@ -114,8 +124,14 @@ func (p *proxy) follow(ctx context.Context) {
 		case <-p.inbox.filled:
 		case <-retry:
 		}
-		err := p.sync(ctx)
-		err, p.unchecked = errors.Join(err, p.health.update(ctx, p.unchecked)), nil
+		var err error
+		if caught := survive.Catch(func() {
+			err = p.sync(ctx)
+			err, p.unchecked = errors.Join(err, p.health.update(ctx, p.unchecked)), nil
+		}); caught != nil {
+			err = caught
+			p.startOver()
+		}
 		if err != nil {
 			klog.FromContext(ctx).Error(err, "Will try again", "after", pause)
 			retry, pause = time.After(pause), min(2*pause, slowestRetry)

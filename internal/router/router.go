@@ -19,6 +19,7 @@ import (
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/source/live"
+	"github.com/wherry-io/wherry/internal/survive"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -67,7 +68,9 @@ func Run(ctx context.Context, c Config) error {
 
 	for {
 		var again <-chan time.Time
-		if settled := r.sync(ctx); !settled {
+		settled := false
+		survive.Run(ctx, func(ctx context.Context) { settled = r.sync(ctx) })
+		if !settled {
 			again = time.After(retry)
 		}
 		select {

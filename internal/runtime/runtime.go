@@ -15,6 +15,7 @@ import (
 	"google.golang.org/grpc"
 	cri "k8s.io/cri-api/pkg/apis/runtime/v1"
 	"k8s.io/cri-streaming/pkg/streaming"
+	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/image"
 	"github.com/wherry-io/wherry/internal/runtime/cgroup"
@@ -63,6 +64,8 @@ type service struct {
 	background sync.WaitGroup
 	// podGroups is held while a pod's cgroup is made or removed.
 	podGroups sync.Mutex
+	// limitProcesses is left until the first sandbox, which has to make the cgroup of all pods anyway.
+	limitProcesses func()
 
 	// mu guards the maps and the changing fields of what is in them. No I/O is done under it.
 	mu         sync.Mutex
@@ -105,6 +108,11 @@ func Open(config Config) (*Runtime, error) {
 		containers: map[string]*container{},
 		names:      map[string]string{},
 	}
+	s.limitProcesses = sync.OnceFunc(func() {
+		if err := config.limitProcesses(); err != nil {
+			klog.ErrorS(err, "The processes of all pods together cannot be limited")
+		}
+	})
 	if err := s.load(); err != nil {
 		return nil, err
 	}
@@ -128,7 +136,7 @@ func (r *Runtime) Serve(ctx context.Context, listener net.Listener) error {
 	defer stopStreams()
 	s.resume()
 
-	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxRequestBytes))
+	server := grpc.NewServer(grpc.WaitForHandlers(true), grpc.MaxRecvMsgSize(maxRequestBytes), grpc.UnaryInterceptor(failOnPanic))
 	cri.RegisterRuntimeServiceServer(server, s)
 	cri.RegisterImageServiceServer(server, &imageService{store: s.config.Images, root: s.config.Root})
 	failed := make(chan error, 1)

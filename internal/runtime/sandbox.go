@@ -44,10 +44,12 @@ type sandbox struct {
 	containers map[string]*container
 }
 
+func (c Config) podsGroup() cgroup.Group { return c.group().Child("pods") }
+
 func (c Config) newSandbox(id string, record sandboxRecord) *sandbox {
 	return &sandbox{
 		sandboxRecord: record, id: id, dir: c.sandboxDir(id), runDir: c.sandboxRun(id),
-		group:      c.group().Child("pods").Child(record.Config.GetLinux().GetCgroupParent()),
+		group:      c.podsGroup().Child(record.Config.GetLinux().GetCgroupParent()),
 		containers: map[string]*container{},
 	}
 }

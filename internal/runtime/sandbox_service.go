@@ -32,6 +32,7 @@ func (s *service) RunPodSandbox(ctx context.Context, request *cri.RunPodSandboxR
 	if err := s.reserve(sb.name(), sb.id); err != nil {
 		return nil, err
 	}
+	s.limitProcesses()
 	ready, err := s.config.startSandbox(ctx, sb)
 
 	s.podGroups.Lock()

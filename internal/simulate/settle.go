@@ -78,7 +78,8 @@ func (c *Cluster) Advance(d time.Duration) {
 	for _, r := range c.runners {
 		var due []view.Key
 		for key, at := range r.timers {
-			if !at.After(c.now) {
+			// As in a loop, a clock that is set back has all that waits planned again.
+			if !at.After(c.now) || d < 0 {
 				due = append(due, key)
 				delete(r.timers, key)
 			}

@@ -39,6 +39,8 @@ type Node struct {
 	Memory int64
 	// SeccompDir holds the profiles of type Localhost.
 	SeccompDir string
+	// Processes is the most that a container may have, or 0 for any number.
+	Processes int64
 }
 
 func labels(pod *corev1.Pod) map[string]string {
@@ -81,6 +83,9 @@ func Container(node Node, pod *corev1.Pod, start podlife.Action, logName string,
 		Linux:       &cri.LinuxContainerConfig{Resources: Resources(node, pod, c), SecurityContext: security(node, pod, c, start.Image)},
 	}
 	config.Labels[containerName] = c.Name
+	if node.Processes > 0 {
+		config.Linux.Resources.Unified = map[string]string{"pids.max": strconv.FormatInt(node.Processes, 10)}
+	}
 	config.Devices = devices(c, start.Mounted)
 	for _, volume := range slices.Sorted(maps.Keys(start.Mounted)) {
 		if group := start.Mounted[volume].Group; group != nil {

@@ -19,12 +19,18 @@ import (
 	"k8s.io/klog/v2"
 )
 
+// soonest is the time to the next look at a log that was quiet or has just been rotated, and may be flooded.
+const soonest = 5 * time.Millisecond
+
+// suffix is the time in the name of a rotated file.
+const suffix = ".20060102-150405.000"
+
 // Limits say how much of a log is kept.
 type Limits struct {
 	// Size is the size in bytes past which a log is rotated, and Files the number of files that are kept.
 	Size  int64
 	Files int
-	// Every is the least time between two looks at a log that is being written.
+	// Every is the time between two looks at a log that grows slowly.
 	Every time.Duration
 }
 
@@ -101,19 +107,29 @@ func (r *Rotator) Run(ctx context.Context) {
 		_ = r.events.Close() // it was only read
 	})()
 	buffer := make([]byte, 64<<10)
-	for {
+	for pause := soonest; ; {
+		looked := time.Now()
 		n, err := r.events.Read(buffer)
 		if err != nil {
 			return
 		}
+		every := r.limits.Load().Every
+		if time.Since(looked) > every {
+			pause = soonest
+		}
 		select {
-		case <-time.After(r.limits.Load().Every):
+		case <-time.After(pause):
 		case <-ctx.Done():
 		}
+		pause = min(2*pause, every)
 		// Events on a file have no name, and so are all of one size.
 		for event := range slices.Chunk(buffer[:n], unix.SizeofInotifyEvent) {
 			if l := r.fired(int32(binary.NativeEndian.Uint32(event))); l != nil {
-				if err := errors.Join(r.rotate(ctx, l), r.arm(l)); err != nil && ctx.Err() == nil && !errors.Is(err, os.ErrNotExist) {
+				rotated, err := r.rotate(ctx, l)
+				if rotated {
+					pause = soonest
+				}
+				if err := errors.Join(err, r.arm(l)); err != nil && ctx.Err() == nil && !errors.Is(err, os.ErrNotExist) {
 					klog.FromContext(ctx).Error(err, "Could not rotate a container's log")
 				}
 			}
@@ -129,24 +145,34 @@ func (r *Rotator) fired(watch int32) *log {
 	return l
 }
 
-func (r *Rotator) rotate(ctx context.Context, l *log) error {
+func (r *Rotator) rotate(ctx context.Context, l *log) (rotated bool, _ error) {
 	info, err := os.Stat(l.path)
 	if err != nil || info.Size() < r.limits.Load().Size {
-		return err
-	}
-	rotated := l.path + time.Now().UTC().Format(".20060102-150405.000")
-	if err := os.Rename(l.path, rotated); err != nil {
-		return err
-	}
-	if err := l.reopen(context.WithoutCancel(ctx)); err != nil {
-		// The writer still has the old file, so that is where the log is.
-		return errors.Join(err, os.Rename(rotated, l.path))
+		return false, err
 	}
 	dir, name := filepath.Split(l.path)
 	older, err := os.ReadDir(dir)
+	if err != nil {
+		return false, err
+	}
 	older = slices.DeleteFunc(older, func(entry os.DirEntry) bool { return !strings.HasPrefix(entry.Name(), name+".") })
-	for _, entry := range older[:max(len(older)-(r.limits.Load().Files-1), 0)] {
+	// The names give the order, whatever the clock does.
+	at := time.Now().UTC()
+	if len(older) > 0 {
+		if last, err := time.Parse(suffix, strings.TrimPrefix(older[len(older)-1].Name(), name)); err == nil && at.Sub(last) < time.Millisecond {
+			at = last.Add(time.Millisecond)
+		}
+	}
+	aside := l.path + at.Format(suffix)
+	if err := os.Rename(l.path, aside); err != nil {
+		return false, err
+	}
+	if err := l.reopen(context.WithoutCancel(ctx)); err != nil {
+		// The writer still has the old file, so that is where the log is.
+		return false, errors.Join(err, os.Rename(aside, l.path))
+	}
+	for _, entry := range older[:max(len(older)-(r.limits.Load().Files-2), 0)] {
 		err = errors.Join(err, os.Remove(filepath.Join(dir, entry.Name())))
 	}
-	return err
+	return true, err
 }

@@ -30,6 +30,10 @@ func TestOnlyTheNewestFilesAreKept(t *testing.T) {
 	if err := fill(t.Context()); err != nil {
 		t.Fatal(err)
 	}
+	// This was rotated while the clock was far ahead.
+	if err := os.WriteFile(path+".29990101-000000.000", []byte("oldest"), 0o600); err != nil {
+		t.Fatal(err)
+	}
 	drop, err := rotator.Watch(path, fill)
 	if err != nil {
 		t.Fatal(err)

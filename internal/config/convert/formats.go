@@ -148,6 +148,7 @@ func kubeletFormat() format {
 		"kubeReserved":                  reserved,
 		"evictionHard":                  evictions,
 		"allowedUnsafeSysctls":          list("node.allowedSysctls"),
+		"podPidsLimit":                  unless("-1", number("node.containerMaxProcesses")),
 		"containerLogMaxSize":           to("node.containerLogMaxSize"),
 		"containerLogMaxFiles":          number("node.containerLogMaxFiles"),
 		"imageGCHighThresholdPercent":   number("node.imageGCHighThresholdPercent"),

@@ -70,7 +70,7 @@ func (e *evictor) plan(v view.View, key view.Key, now time.Time) (p plan.Plan) {
 	pod, presence := core.Pod.Get(v, key.Namespace, key.Name)
 	if presence == view.Found && pod.DeletionTimestamp == nil && pod.Spec.NodeName != "" {
 		if node, presence := core.Node.Get(v, "", pod.Spec.NodeName); presence == view.Found {
-			first = firstEviction(pod, node, func() time.Time { return e.onBorrowedTime.since(key, string(pod.UID), now) })
+			first = firstEviction(pod, node, now, func() time.Time { return e.onBorrowedTime.since(key, string(pod.UID), now) })
 		}
 	}
 	if first == nil {
@@ -91,8 +91,8 @@ func (e *evictor) plan(v view.View, key view.Key, now time.Time) (p plan.Plan) {
 }
 
 // firstEviction returns the taint whose toleration ends first, or nil if the pod may stay for ever.
-// noticed is when the pod was first seen with such a taint, for taints that do not say when they came.
-func firstEviction(pod *corev1.Pod, node *corev1.Node, noticed func() time.Time) (first *Evicting) {
+// noticed is when the pod was first seen with such a taint, for taints that do not say when they came, or name a time to come.
+func firstEviction(pod *corev1.Pod, node *corev1.Node, now time.Time, noticed func() time.Time) (first *Evicting) {
 	for _, taint := range node.Spec.Taints {
 		if taint.Effect != corev1.TaintEffectNoExecute {
 			continue
@@ -105,7 +105,9 @@ func firstEviction(pod *corev1.Pod, node *corev1.Node, noticed func() time.Time)
 			}
 			since := noticed()
 			if taint.TimeAdded != nil {
-				since = slices.MaxFunc([]time.Time{taint.TimeAdded.Time, placedAt(pod)}, time.Time.Compare)
+				if stated := slices.MaxFunc([]time.Time{taint.TimeAdded.Time, placedAt(pod)}, time.Time.Compare); !stated.After(now) {
+					since = stated
+				}
 			}
 			next.Tolerated = time.Duration(max(*seconds, 0)) * time.Second
 			next.At = since.Add(next.Tolerated)

@@ -6,9 +6,11 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/utils/ptr"
 
@@ -69,12 +71,52 @@ func itselfAndTheUnready(v view.View, change plan.Change) []view.Key {
 	return keys
 }
 
-type health struct{ silence stopwatch }
+// resumedAnnotation is written to find out whether writes work again.
+const resumedAnnotation = "wherry.io/writes-resumed"
+
+type health struct {
+	silence stopwatch
+	// unwritable has the last heartbeat of each silent node that could not be marked.
+	unwritable sync.Map
+}
+
+// giveUpOn marks a silent node. If that write fails, as on a full disk, the node's own may have too: it
+// then gets its time anew, from when a write that does no harm has worked.
+func (h *health) giveUpOn(node *corev1.Node, beat string, now time.Time) (p plan.Plan) {
+	key := core.Node.KeyOf(node)
+	if last, _ := h.unwritable.Load(key); last == beat {
+		next := node.DeepCopy()
+		metav1.SetMetaDataAnnotation(&next.ObjectMeta, resumedAnnotation, clock(now))
+		p.Write(core.Node.Update(next).Followed(func(_ view.Object, err error) (then plan.Plan) {
+			if err == nil {
+				h.forget(key)
+				then.Wake = []view.Key{key}
+			}
+			return then
+		}))
+		return p
+	}
+	p.Write(core.Node.UpdateStatus(asUnknown(node, now)).Followed(func(_ view.Object, err error) (then plan.Plan) {
+		if err != nil && !apierrors.IsConflict(err) {
+			h.unwritable.Store(key, beat)
+		}
+		return then
+	}))
+	p.Record(core.Node.Normal(node, "NodeNotReady", fmt.Sprintf("Node %s status is now: NodeNotReady", node.Name)))
+	// It may be this process that has stood still, with the heartbeat waiting in a watch.
+	p.Confirm = true
+	return p
+}
+
+func (h *health) forget(key view.Key) {
+	h.silence.forget(key)
+	h.unwritable.Delete(key)
+}
 
 func (h *health) plan(v view.View, key view.Key, now time.Time) (p plan.Plan) {
 	node, presence := core.Node.Get(v, "", key.Name)
 	if presence != view.Found {
-		h.silence.forget(key)
+		h.forget(key)
 		return p
 	}
 	limit := silenceLimit(v, node)
@@ -82,18 +124,15 @@ func (h *health) plan(v view.View, key view.Key, now time.Time) (p plan.Plan) {
 		limit = firstSilenceLimit
 	}
 	// A node's clock may be wrong, so only the change of its heartbeat counts, and not the time in it.
-	heard := h.silence.since(key, heartbeat(v, node), now)
+	beat := heartbeat(v, node)
+	heard := h.silence.since(key, beat, now)
 	switch deadline := heard.Add(limit); {
 	case readiness(node) == corev1.ConditionUnknown:
 		p.Because(Silent{Node: node.Name, Since: condition(node, corev1.NodeReady).LastTransitionTime.Time})
 	case now.Before(deadline):
 		p.AgainAt(deadline)
 	default:
-		p.Write(core.Node.UpdateStatus(asUnknown(node, now)))
-		p.Record(core.Node.Normal(node, "NodeNotReady", fmt.Sprintf("Node %s status is now: NodeNotReady", node.Name)))
-		// It may be this process that has stood still, with the heartbeat waiting in a watch.
-		p.Confirm = true
-		return p
+		return h.giveUpOn(node, beat, now)
 	}
 
 	next := *node

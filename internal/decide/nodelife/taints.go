@@ -115,7 +115,8 @@ func mayEmpty(v view.View, node *corev1.Node, evicting bool, now time.Time, p *p
 	var firstWaiting string
 	for _, other := range nodes {
 		near := zoneOf(other) == zoneOf(node)
-		if since, emptied := emptiedSince(other); near && emptied && since.After(lastEmptied) {
+		// A time to come is from before the clock was set back, and holds nobody up.
+		if since, emptied := emptiedSince(other); near && emptied && since.After(lastEmptied) && since.Sub(now) < evictionPace {
 			lastEmptied = since
 		} else if near && !emptied && unready(other) {
 			firstWaiting = cmp.Or(firstWaiting, other.Name)

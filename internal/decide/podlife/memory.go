@@ -34,6 +34,8 @@ type Memory struct {
 	// published are the external volumes, and doubts counts the calls of Remount.
 	published map[string]publication
 	doubts    int
+	// jumped is when the clock last did.
+	jumped time.Time
 	// bounds are what the pod's own cgroup was last given.
 	bounds *corev1.ResourceRequirements
 }

@@ -101,7 +101,7 @@ func (d *decider) schedule(m *member, verb Verb, paused bool) {
 	if paused || t.verdict == failing && verb != ProbeReadiness {
 		return
 	}
-	due := m.last.StartedAt.Add(seconds(int64(probe.InitialDelaySeconds)))
+	due := d.past(m.last.StartedAt).Add(seconds(int64(probe.InitialDelaySeconds)))
 	if period := seconds(int64(max(probe.PeriodSeconds, 1))); !t.at.IsZero() {
 		if verb == ProbeReadiness && t.verdict == undecided && t.failures > 0 {
 			period = doubling(eagerProbe, period, t.failures)

@@ -120,7 +120,7 @@ func (d *decider) streak(m *member) int32 {
 // backsOff reports whether a member must wait. The first restart comes at once.
 func (d *decider) backsOff(m *member, streak int32) bool {
 	delay := doubling(firstBackOff, longestBackOff, streak-1)
-	if streak < 2 || d.reached(m.last.FinishedAt.Add(delay)) {
+	if streak < 2 || d.reached(d.past(m.last.FinishedAt).Add(delay)) {
 		return false
 	}
 	r := CrashLoop{Pod: d.Pod, Container: m.spec.Name, ExitCode: m.last.ExitCode, Runs: streak, Delay: delay}

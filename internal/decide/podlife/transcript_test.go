@@ -43,6 +43,7 @@ import (
 //	evict, fill-disk             evict the pod for want of memory, or make the node short of disk
 //	crash, down                  restart the agent, or the agent and the runtime with nothing kept
 //	advance DURATION             move the clock
+//	jump DURATION                set the clock, forwards or back
 //	reasons, conditions, env     print those of the last decision or start
 //	sizes                        print the resources in the status
 func TestTranscripts(t *testing.T) { transcript.Check(t, play) }
@@ -175,6 +176,11 @@ func (p *player) do(command string, args []string, body string) {
 		p.crash()
 	case "crash":
 		p.crash()
+	case "jump":
+		d, err := time.ParseDuration(args[0])
+		p.check(err)
+		p.now = p.now.Add(d)
+		p.memory.ClockJumped(p.now)
 	case "advance":
 		d, err := time.ParseDuration(args[0])
 		p.check(err)

@@ -101,9 +101,15 @@ func referenceTo(job view.Object) corev1.ObjectReference {
 	}
 }
 
+// corrected is how far a clock must go back for the times that it gave to count as mistakes, as with cron(8).
+// After a smaller step no run is repeated, and after a larger one the schedule does not wait for them to come again.
+const corrected = 3 * time.Hour
+
+func (s *series) mistaken(t time.Time) bool { return t.Sub(s.now) > corrected }
+
 // advance moves a time of the status forwards only.
-func advance(known **metav1.Time, to time.Time) {
-	if *known == nil || to.After((*known).Time) {
+func (s *series) advance(known **metav1.Time, to time.Time) {
+	if !s.mistaken(to) && (*known == nil || to.After((*known).Time) || s.mistaken((*known).Time)) {
 		*known = new(metav1.NewTime(to))
 	}
 }
@@ -123,7 +129,7 @@ func (s *series) review(jobs []*batchv1.Job) (events []plan.Event) {
 		due, err := time.Parse(time.RFC3339, job.Annotations[batchv1.CronJobScheduledTimestampAnnotation])
 		scheduled := err == nil && job.Name == runName(s.CronJob, due)
 		if scheduled {
-			advance(&s.status.LastScheduleTime, due)
+			s.advance(&s.status.LastScheduleTime, due)
 		}
 		end := finalCondition(job)
 		switch {
@@ -134,7 +140,7 @@ func (s *series) review(jobs []*batchv1.Job) (events []plan.Event) {
 			s.failed = append(s.failed, job)
 		default:
 			if s.succeeded = append(s.succeeded, job); job.Status.CompletionTime != nil {
-				advance(&s.status.LastSuccessfulTime, job.Status.CompletionTime.Time)
+				s.advance(&s.status.LastSuccessfulTime, job.Status.CompletionTime.Time)
 			}
 		}
 		if end != nil && listed >= 0 {
@@ -158,7 +164,12 @@ func (s *series) trim(p *plan.Plan, finished []*batchv1.Job, limit *int32) {
 		return
 	}
 	finished = slices.DeleteFunc(finished, func(job *batchv1.Job) bool { return job.DeletionTimestamp != nil })
-	began := func(job *batchv1.Job) time.Time { return cmp.Or(job.Status.StartTime, &job.CreationTimestamp).Time }
+	began := func(job *batchv1.Job) time.Time {
+		if at := cmp.Or(job.Status.StartTime, &job.CreationTimestamp).Time; !s.mistaken(at) {
+			return at
+		}
+		return time.Time{}
+	}
 	slices.SortStableFunc(finished, func(a, b *batchv1.Job) int { return began(a).Compare(began(b)) })
 	for _, job := range finished[:max(0, len(finished)-max(0, int(*limit)))] {
 		p.Write(s.deleteJob(job))
@@ -173,7 +184,11 @@ func (s *series) startDue(v view.View, p *plan.Plan) {
 		p.Record(batch.CronJob.Warning(s.CronJob, fault.Cause, fault.Message()))
 		return
 	}
-	due, next := timetable.around(cmp.Or(s.status.LastScheduleTime, &s.CreationTimestamp).Time, s.now)
+	since := cmp.Or(s.status.LastScheduleTime, &s.CreationTimestamp).Time
+	if s.mistaken(since) {
+		since = s.now.Add(-time.Minute)
+	}
+	due, next := timetable.around(since, s.now)
 	p.AgainAt(next)
 	if due.IsZero() {
 		if next.IsZero() {

@@ -38,11 +38,6 @@ type Source struct {
 	moved chan struct{}
 }
 
-type subscriber struct {
-	kind   schema.GroupKind
-	notify func(plan.Change)
-}
-
 // New returns a source that follows nothing yet. Close it.
 func New(c *client.Client) *Source {
 	s := &Source{client: c, feeds: map[schema.GroupKind]*feed{}, singles: map[view.Key]*feed{}}
@@ -133,7 +128,7 @@ func (s *Source) Subscribe(resource view.Resource, notify func(plan.Change)) (ca
 	for _, resource := range present {
 		objects, _ := s.List(resource.Kind, "")
 		for _, obj := range objects {
-			notify(plan.Change{Resource: resource, New: obj})
+			s.tell(sub, plan.Change{Resource: resource, New: obj}, 0)
 		}
 	}
 	return func() {
@@ -146,7 +141,7 @@ func (s *Source) Subscribe(resource view.Resource, notify func(plan.Change)) (ca
 func (s *Source) deliver(change plan.Change) {
 	for _, sub := range s.subscribers {
 		if sub.kind == change.Resource.Kind || sub.kind == plan.AnyResource.Kind {
-			sub.notify(change)
+			s.tell(sub, change, 0)
 		}
 	}
 }

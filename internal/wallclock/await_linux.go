@@ -1,4 +1,4 @@
-package pki
+package wallclock
 
 import (
 	"context"
@@ -8,9 +8,9 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// AwaitWallClock returns when the clock shows a time, when it is set to any other, or when ctx ends.
+// Await returns when the clock shows a time, when it is set to any other, or when ctx ends.
 // Go's timers count neither a step of the clock nor the time that a machine sleeps.
-func AwaitWallClock(ctx context.Context, until time.Time) {
+func Await(ctx context.Context, until time.Time) {
 	fd, err := unix.TimerfdCreate(unix.CLOCK_REALTIME, unix.TFD_CLOEXEC|unix.TFD_NONBLOCK)
 	if err != nil {
 		awaitAWhile(ctx, until)
