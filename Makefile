@@ -8,7 +8,7 @@ CRICTL_DIR := $(CURDIR)/bin/cri-tools-$(CRICTL_VERSION)
 CSI_DIR := $(CURDIR)/bin/csi
 OC_DIR := $(CURDIR)/bin/openshift-cli
 
-.PHONY: build portable dist demo test examples envtest-suites differential lint clean
+.PHONY: build portable dist demo test faults race fuzz examples envtest-suites differential lint clean
 
 build:
 	@scripts/install-packages build
@@ -44,6 +44,23 @@ examples: build
 SUITES ?= client cache
 envtest-suites: build
 	$(WITH_ENVTEST) go test -vet=off -count=1 -v -timeout 30m -ldflags=-s $(SUITES:%=sigs.k8s.io/controller-runtime/pkg/%)
+
+# The tests of docs/faults.md at their full length, which is twenty minutes.
+faults:
+	@scripts/install-packages build test
+	go test -vet=off -count=1 -v -ldflags=-s -timeout 60m ./internal/faulttest -kills 200 -churn 20m
+
+# The detector needs every dependency compiled again. Leaving them unoptimised shortens that.
+RACE ?= ./internal/store ./internal/loop ./internal/controllers
+race:
+	@scripts/install-packages build test
+	@scripts/test -race '-gcflags=all=-N -l -dwarf=false' -gcflags=std=-dwarf=false -ldflags=-s $(RACE)
+
+FUZZTIME ?= 1m
+FUZZ ?= .
+fuzz:
+	@scripts/install-packages build test
+	@scripts/fuzz $(FUZZTIME) '$(FUZZ)'
 
 $(CRICTL_DIR)/crictl:
 	GOBIN=$(CRICTL_DIR) go install -ldflags=-s sigs.k8s.io/cri-tools/cmd/crictl@$(CRICTL_VERSION)
