@@ -78,6 +78,7 @@ func scripts(t *testing.T, dir string) testscript.Params {
 			"fetch":      fetch,
 			"manual":     manual,
 			"expired":    expired,
+			"push":       push,
 			// postgres NAME FILE writes an image archive.
 			"postgres": func(ts *testscript.TestScript, _ bool, args []string) {
 				ts.Check(os.Rename(imagetest.Postgres(t, args[0]), ts.MkAbs(args[1])))

@@ -10,6 +10,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/google/go-containerregistry/pkg/name"
+	"github.com/google/go-containerregistry/pkg/v1/remote"
+	"github.com/google/go-containerregistry/pkg/v1/tarball"
 	"github.com/rogpeppe/go-internal/testscript"
 	"k8s.io/client-go/tools/clientcmd"
 )
@@ -25,6 +28,15 @@ func expired(ts *testscript.TestScript, _ bool, args []string) {
 		ts.Fatalf("it lasts another %s", left)
 	}
 	time.Sleep(left + time.Second)
+}
+
+// push ARCHIVE NAME sends an image to a registry, once that answers.
+func push(ts *testscript.TestScript, _ bool, args []string) {
+	img, err := tarball.ImageFromPath(ts.MkAbs(args[0]), nil)
+	ts.Check(err)
+	target, err := name.ParseReference(args[1])
+	ts.Check(err)
+	retry(ts, "", func() (string, error) { return "", remote.Write(target, img) })
 }
 
 // The test stands in for systemd, which would take a unit that never reports, or that a reload ends, for failed.

@@ -2,9 +2,7 @@ package site
 
 import (
 	"bytes"
-	"errors"
 	"fmt"
-	"io"
 	"maps"
 	"regexp"
 	"slices"
@@ -12,6 +10,8 @@ import (
 	"strings"
 
 	"go.yaml.in/yaml/v3"
+
+	"github.com/wherry-io/wherry/internal/config"
 )
 
 const version = 1
@@ -72,34 +72,18 @@ func (s *Site) readFrontend(n node) error {
 }
 
 func onlyDocument(name string, text []byte) (node, error) {
-	found := node{file: name}
-	for decoder := yaml.NewDecoder(bytes.NewReader(text)); ; {
-		var document yaml.Node
-		switch err := decoder.Decode(&document); {
-		case errors.Is(err, io.EOF) && found.Node == nil:
-			return found, fmt.Errorf(`%s:1: it is empty, and must at least say "version: %d"`, name, version)
-		case errors.Is(err, io.EOF):
-			return found, nil
-		case err != nil:
-			return found, syntaxError(name, text, err)
-		case found.at(document.Content[0]).empty():
-		case found.Node != nil:
-			return found, found.at(document.Content[0]).blank().errorf("a second document starts here, and the file may hold one")
-		default:
-			found = found.at(document.Content[0])
-		}
+	documents, err := config.Documents(name, text)
+	switch star := regexp.MustCompile(`(?m)^ *\*\.`).FindIndex(text); {
+	case err != nil && star != nil:
+		return node{}, fmt.Errorf(`%s:%d: a name that starts with * needs quotes, as in "*.apps"`, name, bytes.Count(text[:star[0]], []byte("\n"))+1)
+	case err != nil:
+		return node{}, err
+	case len(documents) == 0:
+		return node{}, fmt.Errorf(`%s:1: it is empty, and must at least say "version: %d"`, name, version)
+	case len(documents) > 1:
+		return node{}, fmt.Errorf("%s:%d: a second document starts here, and the file may hold one", name, documents[1].Line)
 	}
-}
-
-func syntaxError(name string, text []byte, err error) error {
-	if star := regexp.MustCompile(`(?m)^ *\*\.`).FindIndex(text); star != nil {
-		return fmt.Errorf(`%s:%d: a name that starts with * needs quotes, as in "*.apps"`, name, bytes.Count(text[:star[0]], []byte("\n"))+1)
-	}
-	said := strings.TrimPrefix(err.Error(), "yaml: ")
-	if rest, placed := strings.CutPrefix(said, "line "); placed {
-		return fmt.Errorf("%s:%s", name, rest)
-	}
-	return fmt.Errorf("%s: %s", name, said)
+	return node{documents[0], name}, nil
 }
 
 // node is a part of the file. Reading never goes deeper than the settings do, so aliases cannot run away.
@@ -173,16 +157,8 @@ func (n node) pairs(read func(key value, content node) error) error {
 	if len(n.Content) > 2*maxPool {
 		return n.blank().errorf("there may be at most %d names here", maxPool)
 	}
-	seen := map[string]bool{}
 	for pair := range slices.Chunk(n.Content, 2) {
-		err := n.at(pair[0]).scalar(func(key value) error {
-			if seen[key.text] {
-				return key.errorf("%.80q is set twice", key.text)
-			}
-			seen[key.text] = true
-			return read(key, n.at(pair[1]))
-		})
-		if err != nil {
+		if err := n.at(pair[0]).scalar(func(key value) error { return read(key, n.at(pair[1])) }); err != nil {
 			return err
 		}
 	}

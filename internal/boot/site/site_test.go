@@ -55,7 +55,7 @@ func TestMistakesHaveTheirLine(t *testing.T) {
 	for text, want := range map[string]string{
 		"":                                      "boot.yaml:1: it is empty",
 		"version: 2\nlater: true":               "boot.yaml:1: it has version 2",
-		whole + "pool: 192.0.2.1":               `boot.yaml:9: "pool" is set twice`,
+		whole + "pool: 192.0.2.1":               `boot.yaml:9: mapping key "pool" already defined`,
 		whole + "router: 10.0.0.1":              "boot.yaml:9: 10.0.0.1 is outside 192.0.2.0/24",
 		whole + "router: 192.0.2.20":            "boot.yaml:5: 192.0.2.20 is reserved for a machine",
 		whole + "- {port: 53, to: a}":           "boot.yaml:9: port 53 is the server's own",

@@ -28,14 +28,13 @@ func Images(obj *unstructured.Unstructured) []Image {
 		return nil
 	}
 	var s search
-	s.visit(nil, obj.Object)
+	s.visit(nil, obj.Object, nil)
 	if obj.GetKind() == "Template" {
 		fill := parameters(obj)
 		for i := range s.found {
 			s.found[i].Name = fill(s.found[i].Name)
 		}
 	}
-	// A trigger fills in a blank one.
 	return slices.DeleteFunc(s.found, func(image Image) bool { return strings.TrimSpace(image.Name) == "" })
 }
 
@@ -66,18 +65,38 @@ func textOf(fields map[string]any, name string) string {
 
 type search struct{ found []Image }
 
-func (s *search) visit(path []string, value any) {
+// triggered names the containers of a workload whose images OpenShift takes from an image stream. What they say is a placeholder.
+func triggered(workload map[string]any) (containers []string) {
+	triggers, _, _ := unstructured.NestedFieldNoCopy(workload, "spec", "triggers")
+	list, _ := triggers.([]any)
+	for _, item := range list {
+		trigger, _ := item.(map[string]any)
+		names, _, _ := unstructured.NestedStringSlice(trigger, "imageChangeParams", "containerNames")
+		containers = append(containers, names...)
+	}
+	if annotation, found, _ := unstructured.NestedString(workload, "metadata", "annotations", "image.openshift.io/triggers"); found {
+		for _, name := range regexp.MustCompile(`@\.name==[\\"' ]*([\w-]+|\$\{\w+\})`).FindAllStringSubmatch(annotation, -1) {
+			containers = append(containers, name[1])
+		}
+	}
+	return containers
+}
+
+func (s *search) visit(path []string, value any, passedOver []string) {
 	switch value := value.(type) {
 	case []any:
 		for i, item := range value {
-			s.visit(append(path, strconv.Itoa(i)), item)
+			s.visit(append(path, strconv.Itoa(i)), item, passedOver)
 		}
 	case map[string]any:
-		s.look(path, value)
+		if !slices.Contains(passedOver, textOf(value, "name")) || value["image"] == nil {
+			s.look(path, value)
+		}
+		passedOver = append(triggered(value), passedOver...)
 		for _, name := range slices.Sorted(maps.Keys(value)) {
 			// The keys of these are the user's own words.
 			if !slices.Contains([]string{"metadata", "status", "labels", "matchLabels", "selector", "nodeSelector", "data", "stringData", "parameters", "volumeAttributes", "rbd"}, name) {
-				s.visit(append(path, name), value[name])
+				s.visit(append(path, name), value[name], passedOver)
 			}
 		}
 	}
