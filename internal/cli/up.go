@@ -200,8 +200,13 @@ func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	if !s.options.noNode {
 		var prepared func() error
 		machine := configuredNode(s.dir, s.settings, s.configured.Node)
+		bound := s.listener.Addr().(*net.TCPAddr).AddrPort().Addr().Unmap()
 		// The first part of the pod range may be another server's.
-		machine.AskForRange = s.etcd != nil && !s.listener.Addr().(*net.TCPAddr).IP.IsLoopback()
+		machine.AskForRange = s.etcd != nil && !bound.IsLoopback()
+		// Of several networks, the one that the API is kept to is the one that other nodes are on.
+		if bound.Is4() && bound.IsGlobalUnicast() && machine.Settings.Address == "" {
+			machine.Address = bound
+		}
 		giveEdits(s.follower, &machine)
 		config.Node, prepared = prepareNode(machine)
 		// Whatever happens, the host is not cleaned while it is still being set up.
