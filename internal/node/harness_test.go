@@ -66,8 +66,7 @@ type machine struct {
 	// containerd is nil with the built-in runtime.
 	containerd *daemon
 
-	// run is Node.Run with the cluster's arguments.
-	run  func(context.Context, *node.Node) error
+	link member.Link
 	stop func() error
 }
 
@@ -106,10 +105,8 @@ func newMachine(t testing.TB, adjust ...func(*node.Config)) *machine {
 	started := make(chan struct{})
 	m.admin = clustertest.StartWith(t, cluster.Config{Authority: m.authority, Node: &cluster.Node{
 		Name: m.config.Name, BridgeAddress: node.BridgeAddress(m.config),
-		Run: func(ctx context.Context, link member.Link) error {
-			m.run = func(ctx context.Context, n *node.Node) error {
-				return n.Run(ctx, link)
-			}
+		Run: func(_ context.Context, link member.Link) error {
+			m.link = link
 			defer close(started)
 			return m.start()
 		},
@@ -131,7 +128,7 @@ func (m *machine) start() error {
 	ctx, cancel := context.WithCancel(context.Background())
 	ended := make(chan error, 1)
 	go func() {
-		ended <- m.run(ctx, prepared)
+		ended <- prepared.Run(ctx, m.link)
 		close(ended)
 	}()
 	m.stop = func() error {
