@@ -1,7 +1,7 @@
 // Package store keeps a cluster's objects, behind k8s.io/apiserver's storage.Interface.
 //
 // Every object is in memory, encoded, and reads and watches are served from there. One goroutine
-// takes all the writes that are waiting, saves them in one bbolt transaction, and only then shows
+// takes all the writes that are waiting, saves them with one sync, and only then shows
 // them to readers. The file is read once, at start.
 package store
 
@@ -52,13 +52,23 @@ type DB struct {
 // Open opens the store in a file, and makes the file if there is none. Its folder must exist.
 func Open(path string) (*DB, error) {
 	db := newDB()
-	f, err := openFile(path, func(prefix string, r *record) { db.replace(db.table(prefix), nil, r) })
+	f, err := openFile(path, db.load)
 	if err != nil {
 		return nil, err
 	}
 	db.file = f
-	db.start(f.summary.revision)
+	db.start(f.revision())
 	return db, nil
+}
+
+// load makes a change that the file tells of.
+func (db *DB) load(prefix string, r *record, deleted bool) *change {
+	c := &change{table: db.table(prefix), revision: r.revision, after: r}
+	if c.before = c.table.get(r.key); deleted {
+		c.after = nil
+	}
+	db.replace(c.table, c.before, c.after)
+	return c
 }
 
 // OpenMemory returns an empty store that lasts until Close.
@@ -93,7 +103,7 @@ func (db *DB) start(revision uint64) {
 		if db.file == nil {
 			return nil
 		}
-		return db.file.close()
+		return db.file.close(db.everything)
 	})
 }
 

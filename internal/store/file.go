@@ -23,12 +23,15 @@ type file struct {
 	path    string
 	handle  *os.File // bolt's, and closed by it
 	bolt    *bolt.DB
-	summary summary // as of the last commit that succeeded
+	summary summary  // of the buckets, as of the last commit that succeeded
+	journal *journal // nil while there is none
+	commits int      // to the buckets
+	touched bool     // whether bbolt has run since its pages were released
 	size    atomic.Int64
 }
 
-// openFile hands each stored object to found. It writes nothing to a file that exists.
-func openFile(path string, found func(prefix string, r *record)) (*file, error) {
+// openFile hands each stored object to found, and then each later change. It writes nothing to a file that exists.
+func openFile(path string, found func(prefix string, r *record, deleted bool) *change) (*file, error) {
 	handle, err := os.OpenFile(path, os.O_RDWR, 0)
 	if errors.Is(err, fs.ErrNotExist) {
 		if err := createFile(path); err != nil {
@@ -40,10 +43,7 @@ func openFile(path string, found func(prefix string, r *record)) (*file, error) 
 	if err == nil {
 		err = f.load(found)
 	}
-	switch {
-	case errors.Is(err, ErrDamaged):
-		return nil, fmt.Errorf("cannot open the store %s: %w; restore it from a backup, or move it away to start empty", path, err)
-	case err != nil:
+	if err != nil {
 		return nil, fmt.Errorf("cannot open the store %s: %w", path, withoutPath(err))
 	}
 	return f, nil
@@ -101,7 +101,7 @@ func fillEmpty(handle *os.File) error {
 }
 
 // load closes the handle if it fails.
-func (f *file) load(found func(prefix string, r *record)) error {
+func (f *file) load(found func(prefix string, r *record, deleted bool) *change) error {
 	err := f.lockAndCheck()
 	if err != nil {
 		return cmp.Or(err, f.handle.Close())
@@ -110,11 +110,16 @@ func (f *file) load(found func(prefix string, r *record)) error {
 		return err
 	}
 	err = f.bolt.View(func(tx *bolt.Tx) (err error) {
-		f.summary, err = readAll(tx, found)
+		if f.summary, err = readAll(tx, func(prefix string, r *record) { found(prefix, r, false) }); err == nil {
+			f.journal, err = findJournal(tx)
+		}
 		return err
 	})
+	if f.touched = true; err == nil && f.journal != nil {
+		err = f.journal.replay(f.handle, f.summary.revision, found)
+	}
 	if err != nil {
-		return cmp.Or(err, f.close())
+		return cmp.Or(err, f.bolt.Close())
 	}
 	return nil
 }
@@ -146,9 +151,14 @@ func (f *file) measure() error {
 }
 
 func (f *file) update(edit func(*bolt.Tx) error) error {
+	f.touched = true
+	return f.write(func() error { return f.bolt.Update(edit) })
+}
+
+func (f *file) write(durably func() error) error {
 	err := f.measure()
 	if err == nil {
-		err = f.bolt.Update(edit)
+		err = durably()
 	}
 	if err == nil {
 		err = f.measure()
@@ -159,26 +169,78 @@ func (f *file) update(edit func(*bolt.Tx) error) error {
 	return nil
 }
 
+// revision is that of the last commit.
+func (f *file) revision() uint64 {
+	if f.journal == nil || len(f.journal.pending) == 0 {
+		return f.summary.revision
+	}
+	return f.journal.pending[len(f.journal.pending)-1].revision
+}
+
 // save returns once the changes would survive a power cut. everything gives the state before them.
 func (f *file) save(changes []*change, everything func() []*change) error {
-	next := summary{revision: changes[len(changes)-1].revision, total: f.summary.total}
+	if f.journal != nil && !f.journal.suspended && f.appendToJournal(changes) {
+		return nil
+	}
+	err := f.saveInBuckets(changes, everything, nil)
+	if f.commits++; err == nil && f.journal == nil && f.commits%commitsBeforeJournal == 0 {
+		// Without room for a journal, the buckets do all the work.
+		_ = f.update(addJournal)
+		_ = f.bolt.View(func(tx *bolt.Tx) (err error) {
+			f.journal, err = findJournal(tx)
+			return err
+		})
+		f.journal.suspend() // until a commit that surely has it
+	}
+	return err
+}
+
+func (f *file) appendToJournal(changes []*change) (saved bool) {
+	j := f.journal
+	frame := j.frame(changes)
+	if frame == nil || f.write(func() error {
+		if _, err := f.handle.WriteAt(frame, j.start+j.used); err != nil {
+			return err
+		}
+		return f.bolt.Sync()
+	}) != nil {
+		return false
+	}
+	j.used, j.pending = j.used+int64(len(frame)), append(j.pending, changes...)
+	return true
+}
+
+// saveInBuckets empties the journal too. also, if not nil, is part of the same transaction.
+func (f *file) saveInBuckets(changes []*change, everything func() []*change, also func(*bolt.Tx) error) error {
+	next := summary{revision: f.revision() + uint64(len(changes)), total: f.summary.total}
+	var pending []*change
+	if f.journal.suspend(); f.journal != nil {
+		pending = f.journal.pending
+	}
 	err := f.update(func(tx *bolt.Tx) (err error) {
 		meta := tx.Bucket([]byte(metaBucket))
 		// A commit that failed only at its last sync is in the file, though not in memory.
 		if !bytes.Equal(meta.Get([]byte(summaryKey)), f.summary.encode()) {
+			pending = nil
 			if next.total, err = rewrite(tx, everything()); err != nil {
 				return err
 			}
 		}
-		if next.total, err = writeChanges(tx.Bucket([]byte(objectsBucket)), next.total, changes); err != nil {
+		if next.total, err = writeChanges(tx.Bucket([]byte(objectsBucket)), next.total, slices.Concat(pending, changes)); err != nil {
 			return err
 		}
-		return meta.Put([]byte(summaryKey), next.encode())
+		if also != nil {
+			err = also(tx)
+		}
+		return cmp.Or(err, meta.Put([]byte(summaryKey), next.encode()))
 	})
-	if err == nil {
-		f.summary = next
+	if err != nil {
+		return err
 	}
-	return err
+	if f.summary = next; f.journal != nil {
+		f.journal.used, f.journal.pending, f.journal.suspended = 0, nil, false
+	}
+	return nil
 }
 
 func rewrite(tx *bolt.Tx, all []*change) (total uint64, err error) {
@@ -204,4 +266,9 @@ func (f *file) probe() error {
 	return f.update(func(tx *bolt.Tx) error { return tx.Bucket([]byte(metaBucket)).Delete([]byte(probeKey)) })
 }
 
-func (f *file) close() error { return f.bolt.Close() }
+func (f *file) close(everything func() []*change) error {
+	if f.journal != nil {
+		_ = f.saveInBuckets(nil, everything, removeJournal) // on a full disk the journal stays, and is read at the next start
+	}
+	return f.bolt.Close()
+}

@@ -172,7 +172,7 @@ func TestSoundBoltFileWithWrongContentIsRefused(t *testing.T) {
 		want error
 	}{
 		"newer format": {func(tx *bolt.Tx) error {
-			return errors.Join(tx.DeleteBucket([]byte(objectsBucket)), tx.Bucket([]byte(metaBucket)).Put([]byte(formatKey), []byte("2")))
+			return errors.Join(tx.DeleteBucket([]byte(objectsBucket)), tx.Bucket([]byte(metaBucket)).Put([]byte(formatKey), []byte("3")))
 		}, ErrNewerFormat},
 		"another program's": {func(tx *bolt.Tx) error { return tx.DeleteBucket([]byte(metaBucket)) }, ErrDamaged},
 		"object missing":    {func(tx *bolt.Tx) error { return tx.Bucket([]byte(objectsBucket)).Delete(revisionKey(41)) }, ErrDamaged},

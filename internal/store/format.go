@@ -10,7 +10,7 @@ import (
 	bolt "go.etcd.io/bbolt"
 )
 
-// The file is a bbolt database of two buckets. Numbers are big-endian.
+// The file is a bbolt database of two buckets, and at times a journal. Numbers are big-endian.
 //
 //	meta     "format"   the format version, in decimal
 //	         "summary"  crc32(4) revision(8) total(8)
@@ -66,13 +66,17 @@ func decodeSummary(entry []byte) (summary, error) {
 }
 
 func encodeRecord(prefix string, r *record) (key, entry []byte) {
-	entry = make([]byte, checksumSize, recordHeaderSize+len(r.key)+len(r.value))
+	return revisionKey(r.revision), appendRecord(make([]byte, 0, recordHeaderSize+len(r.key)+len(r.value)), prefix, r)
+}
+
+func appendRecord(before []byte, prefix string, r *record) []byte {
+	entry := append(before, make([]byte, checksumSize)...)
 	entry = binary.BigEndian.AppendUint64(entry, uint64(r.expires))
 	entry = binary.BigEndian.AppendUint32(entry, uint32(len(prefix)))
 	entry = binary.BigEndian.AppendUint32(entry, uint32(len(r.key)))
 	entry = append(append(entry, r.key...), r.value...)
-	key = revisionKey(r.revision)
-	return key, seal(key, entry)
+	seal(revisionKey(r.revision), entry[len(before):])
+	return entry
 }
 
 // decodeRecord copies what it returns.
@@ -94,6 +98,10 @@ func decodeRecord(key, entry []byte) (prefix string, r *record, err error) {
 	return r.key[:prefixLength], r, nil
 }
 
+func setFormat(tx *bolt.Tx, version int) error {
+	return tx.Bucket([]byte(metaBucket)).Put([]byte(formatKey), []byte(strconv.Itoa(version)))
+}
+
 func writeEmpty(tx *bolt.Tx) error {
 	meta, err := tx.CreateBucket([]byte(metaBucket))
 	if err != nil {
@@ -102,7 +110,7 @@ func writeEmpty(tx *bolt.Tx) error {
 	if _, err := tx.CreateBucket([]byte(objectsBucket)); err != nil {
 		return err
 	}
-	if err := meta.Put([]byte(formatKey), []byte(strconv.Itoa(formatVersion))); err != nil {
+	if err := setFormat(tx, formatVersion); err != nil {
 		return err
 	}
 	return meta.Put([]byte(summaryKey), summary{revision: firstRevision}.encode())
@@ -117,8 +125,8 @@ func readAll(tx *bolt.Tx, found func(prefix string, r *record)) (summary, error)
 	switch version, err := strconv.Atoi(string(meta.Get([]byte(formatKey)))); {
 	case err != nil || version < 1:
 		return summary{}, damaged("it has no format version")
-	case version > formatVersion:
-		return summary{}, fmt.Errorf("%w: it has format %d and this release reads format %d; upgrade wherry", ErrNewerFormat, version, formatVersion)
+	case version > journalFormat:
+		return summary{}, fmt.Errorf("%w: it has format %d and this release reads format %d; upgrade wherry", ErrNewerFormat, version, journalFormat)
 	}
 	stored, err := decodeSummary(meta.Get([]byte(summaryKey)))
 	if err != nil {

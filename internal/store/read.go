@@ -139,19 +139,25 @@ func (s *resource) fill(ctx context.Context, list runtime.Object, records []*rec
 		limit = int(min(predicate.Limit, int64(limit)))
 	}
 	selector := s.selector(predicate)
+	rendering := renderingOf(ctx, s)
 	capacity := 0
-	if selector.everything {
+	if selector.everything && rendering == nil {
 		capacity = limit
 	}
 	items.Set(reflect.MakeSlice(items.Type(), 0, capacity))
 
 	var unreadable []metav1.StatusCause
 	examined := 0
-	for ; examined < len(records) && items.Len() < limit; examined++ {
+	for ; examined < len(records) && items.Len()+rendering.count() < limit; examined++ {
 		if err := ctx.Err(); err != nil {
 			return 0, storage.NewTimeoutError(records[examined].key, "the request ended before the list was complete")
 		}
-		obj, err := selector.pick(ctx, records[examined])
+		var obj runtime.Object
+		if rendering != nil {
+			err = rendering.add(ctx, selector, records[examined])
+		} else {
+			obj, err = selector.pick(ctx, records[examined])
+		}
 		switch {
 		case storage.IsCorruptObject(err):
 			unreadable = append(unreadable, metav1.StatusCause{Type: metav1.CauseTypeUnexpectedServerResponse, Field: records[examined].key, Message: err.Error()})

@@ -5,7 +5,10 @@ import "syscall"
 // releasePages drops bbolt's memory map from this process's resident memory, where it would be a
 // second copy of every object. The pages stay in the kernel's cache.
 func (f *file) releasePages() {
-	if f.measure() != nil {
+	if !f.touched {
+		return
+	}
+	if f.touched = false; f.measure() != nil {
 		return // a transaction could fault, and the next commit reports why
 	}
 	tx, err := f.bolt.Begin(false)

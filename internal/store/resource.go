@@ -30,6 +30,7 @@ type resource struct {
 	versioner   storage.APIObjectVersioner
 	newObject   func() runtime.Object
 	getAttrs    storage.AttrFunc
+	rendered    renderedSlot
 }
 
 // Decorator returns the function by which the API server gets storage for a resource. Of the

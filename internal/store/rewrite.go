@@ -93,8 +93,8 @@ func (f *file) replace(all []*change, revision uint64) (folder string, err error
 	if err != nil {
 		return "", errors.Join(err, next.Close(), os.Remove(handle.Name()))
 	}
-	_ = f.close() // nothing in it is needed any more
-	f.handle, f.bolt, f.summary = handle, next, written
+	_ = f.bolt.Close() // nothing in it is needed any more
+	f.handle, f.bolt, f.summary, f.journal = handle, next, written, nil
 	f.size.Store(0)
 	_ = f.measure() // the next commit measures again, and reports
 	return filepath.Dir(target), nil

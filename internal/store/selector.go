@@ -118,15 +118,20 @@ func (sel *selector) answeredBy(known *attributes) bool {
 	return sel.predicate.ShardSelector == nil
 }
 
-// pick returns the record as an object that the caller owns, or nil if it does not match.
-func (sel *selector) pick(ctx context.Context, r *record) (runtime.Object, error) {
+// decoder decodes a record once, if at all.
+func (sel *selector) decoder(ctx context.Context, r *record) func() (runtime.Object, error) {
 	var obj runtime.Object
-	decode := func() (_ runtime.Object, err error) {
+	return func() (_ runtime.Object, err error) {
 		if obj == nil {
 			obj, err = sel.resource.object(ctx, r, r.revision)
 		}
 		return obj, err
 	}
+}
+
+// pick returns the record as an object that the caller owns, or nil if it does not match.
+func (sel *selector) pick(ctx context.Context, r *record) (runtime.Object, error) {
+	decode := sel.decoder(ctx, r)
 	if matched, err := sel.matches(r, decode); !matched || err != nil {
 		return nil, err
 	}
