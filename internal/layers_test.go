@@ -22,7 +22,7 @@ var layers = [][]string{
 	{"kind", "kinds"},
 	{"decide"},
 	{"migrate", "simulate", "why"},
-	{"atomicfile", "backup", "client", "config", "datadir", "detach", "diskuse", "drain", "footprint", "image", "latest", "loop", "member", "mount", "nft", "pki", "portcheck", "resolvconf", "service", "source", "store", "survive", "testhost", "volume", "wallclock"},
+	{"atomicfile", "backup", "client", "config", "datadir", "detach", "diskuse", "drain", "footprint", "image", "latest", "loop", "member", "mount", "nft", "pki", "portcheck", "quickjson", "resolvconf", "service", "source", "store", "survive", "testhost", "volume", "wallclock"},
 	{"agent", "apiserver", "boot", "controllers", "dns", "fence", "imageregistry", "network", "provisioner", "proxy", "router", "runtime", "simnode"},
 	{"cluster", "earlyinit", "node", "standin"},
 	{"cli"},
