@@ -13,7 +13,9 @@ OC_DIR := $(CURDIR)/bin/openshift-cli
 build:
 	@scripts/install-packages build
 	@echo "Building bin/wherry. The first build takes some minutes." >&2
-	go build -ldflags '-s -w -extldflags -static' -o bin/wherry ./cmd/wherry
+	go build -ldflags '-s -w -extldflags -static' -o bin/linked/wherry ./cmd/wherry
+	@# The kernel caches the linker's own output in huge pages, each of which counts whole once it is touched.
+	install bin/linked/wherry bin/wherry
 
 # These have why, explain, migrate, kubectl and envtest, and run no node.
 PORTABLE ?= darwin/arm64 darwin/amd64 windows/amd64

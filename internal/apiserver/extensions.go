@@ -48,6 +48,7 @@ func (s *Server) extend(config *genericserver.Config, builtIn []schema.GroupVers
 	s.extensions.proxyAuthority = sync.OnceValues(func() (*pki.Authority, error) { return s.config.Authority.Derive("wherry-front-proxy-ca") })
 	filters := config.BuildHandlerChainFunc
 	config.BuildHandlerChainFunc = func(own http.Handler, config *genericserver.Config) http.Handler {
+		own = s.direct.Before(own)
 		return filters(http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
 			cmp.Or(s.extensionFor(request, own), own).ServeHTTP(w, request)
 		}), config)

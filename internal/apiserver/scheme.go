@@ -13,7 +13,6 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/runtime/serializer"
 	utilruntime "k8s.io/apimachinery/pkg/util/runtime"
 
 	"github.com/wherry-io/wherry/internal/apiserver/openapi"
@@ -27,7 +26,7 @@ import (
 // types is what all servers in a process share, and none changes.
 type types struct {
 	scheme *runtime.Scheme
-	codecs serializer.CodecFactory
+	codecs codecs
 	models *openapi.Models
 }
 
@@ -37,8 +36,7 @@ var sharedTypes = sync.OnceValue(func() *types {
 	scheme := workingScheme()
 	return &types{
 		scheme: scheme,
-		codecs: serializer.NewCodecFactory(scheme,
-			serializer.WithStreamingCollectionEncodingToJSON(), serializer.WithStreamingCollectionEncodingToProtobuf()),
+		codecs: newCodecs(scheme),
 		models: openapi.NewModels(described),
 	}
 })

@@ -26,6 +26,7 @@ import (
 	basecompatibility "k8s.io/component-base/compatibility"
 
 	"github.com/wherry-io/wherry/internal/apiserver/allocate"
+	"github.com/wherry-io/wherry/internal/apiserver/direct"
 	"github.com/wherry-io/wherry/internal/apiserver/external"
 	"github.com/wherry-io/wherry/internal/apiserver/images"
 	"github.com/wherry-io/wherry/internal/apiserver/inprocess"
@@ -90,6 +91,7 @@ type Server struct {
 	resources  map[kind.Kind]*registry.Resource
 	nodes      *pods.Nodes
 	extensions extensions
+	direct     direct.Routes
 	shadows    shadows
 	reviewer   *reviews.Reviewer
 	outside    external.Parties
@@ -170,6 +172,7 @@ func (s *Server) build(ctx context.Context) error {
 	s.serveOpenShift(served)
 	s.buildAdmission(config.Authorization.Authorizer)
 	config.AdmissionControl = s.admission.Chain
+	s.serveDirectly(config, served)
 	s.extend(config, served.order)
 	s.letNodesJoin(config)
 	completed := config.Complete(nil)
@@ -197,7 +200,7 @@ func (s *Server) build(ctx context.Context) error {
 }
 
 func (s *Server) genericConfig() *genericserver.Config {
-	config := genericserver.NewConfig(sharedTypes().codecs)
+	config := genericserver.NewConfig(sharedTypes().codecs.CodecFactory)
 	config.ExternalAddress = s.config.Address
 	config.EffectiveVersion = reportedVersion{compatibility.DefaultBuildEffectiveVersion()}
 	config.LoopbackClientConfig = s.OwnConfig()
@@ -205,6 +208,7 @@ func (s *Server) genericConfig() *genericserver.Config {
 	config.AggregatedDiscoveryGroupManager = aggregated.NewResourceManager("apis")
 	config.LongRunningFunc = filters.BasicLongRunningRequestCheck(sets.NewString("watch", "proxy"), sets.NewString("attach", "exec", "proxy", "log", "portforward"))
 	config.SkipOpenAPIInstallation, config.EnableDiscovery = true, false
+	config.BuildHandlerChainFunc = withFilters
 	s.configureOperation(config)
 	return config
 }
@@ -215,7 +219,7 @@ func (s *Server) routes(ctx context.Context, config *genericserver.Config) (*rou
 	served := &routes{byVersion: map[schema.GroupVersion]map[string]registryrest.Storage{}}
 	for _, k := range kinds.All {
 		groupVersion := k.Resource().GroupVersion()
-		resource, err := registry.New(k, shared.scheme, asProtobuf(s.config.Storage, shared.codecs, groupVersion))
+		resource, err := registry.New(k, shared.scheme, asProtobuf(s.config.Storage, shared.codecs.CodecFactory, groupVersion))
 		if err != nil {
 			return nil, fmt.Errorf("storing %s: %w", k.Resource().Plural, err)
 		}

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -24,8 +25,10 @@ import (
 
 const (
 	defaultWorkers = 8
-	firstRetry     = 5 * time.Millisecond
-	slowestRetry   = time.Minute
+	// mostInFlight is enough writes of one plan to share a disk flush well. More would only take memory.
+	mostInFlight = 64
+	firstRetry   = 5 * time.Millisecond
+	slowestRetry = time.Minute
 )
 
 // Loop carries out one planner's plans. A key is planned by one worker at a time, and never on a
@@ -182,16 +185,19 @@ func Carry(ctx context.Context, c *client.Client, source *live.Source, p plan.Pl
 	var answers []plan.Outcome
 	result := plan.Carry(p, func(batch []plan.Write) []plan.Outcome {
 		outcomes := make([]plan.Outcome, len(batch))
-		write := func(i int) {
-			if caught := survive.Catch(func() { outcomes[i].Written, outcomes[i].Err = c.Write(ctx, batch[i]) }); caught != nil {
-				outcomes[i].Err = caught
+		var taken atomic.Int64
+		write := func() {
+			for i := taken.Add(1) - 1; i < int64(len(batch)); i = taken.Add(1) - 1 {
+				if caught := survive.Catch(func() { outcomes[i].Written, outcomes[i].Err = c.Write(ctx, batch[i]) }); caught != nil {
+					outcomes[i].Err = caught
+				}
 			}
 		}
 		var others sync.WaitGroup
-		for i := 1; i < len(batch); i++ {
-			others.Go(func() { write(i) })
+		for range min(len(batch), mostInFlight) - 1 {
+			others.Go(write)
 		}
-		write(0)
+		write()
 		others.Wait()
 		made, answers = append(made, batch...), append(answers, outcomes...)
 		return outcomes

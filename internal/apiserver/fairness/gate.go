@@ -20,7 +20,6 @@ import (
 	"k8s.io/apiserver/pkg/util/flowcontrol/request"
 	"k8s.io/client-go/rest"
 
-	"github.com/wherry-io/wherry/internal/apiserver/inprocess"
 	flowkinds "github.com/wherry-io/wherry/internal/kinds/flowcontrol"
 	"github.com/wherry-io/wherry/internal/view"
 )
@@ -55,10 +54,8 @@ func (g *Gate) Handle(ctx context.Context, digest flowcontrol.RequestDigest,
 	classified func(*flowcontrolv1.FlowSchema, *flowcontrolv1.PriorityLevelConfiguration, string),
 	estimate func() request.WorkEstimate, queued fairqueuing.QueueNoteFn, execute func(),
 ) {
-	// The components of this process are bounded by their workers, and requests that hold seats wait for them.
-	inside := inprocess.Made(ctx)
 	configures := digest.RequestInfo.APIGroup == flowcontrolv1.GroupName
-	if !inside && (configures || !alwaysExempt(digest)) {
+	if configures || !alwaysExempt(digest) {
 		if c := g.acquire(); c != nil {
 			defer g.release()
 			c.await(ctx, configures)
