@@ -17,6 +17,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/apps"
 	"github.com/wherry-io/wherry/internal/kinds/batch"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/loop"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
@@ -41,7 +42,7 @@ const (
 )
 
 // watchedForCauses are the kinds whose objects can be stuck.
-var watchedForCauses = []kind.Kind{core.Pod, apps.Deployment, apps.ReplicaSet, core.ReplicationController, apps.StatefulSet, apps.DaemonSet, batch.Job}
+var watchedForCauses = []kind.Kind{core.Pod, apps.Deployment, apps.ReplicaSet, core.ReplicationController, apps.StatefulSet, apps.DaemonSet, batch.Job, openshift.DeploymentConfig}
 
 // rootCauseRole declares what the diagnoses read. They read no logs, since more people may read events than logs.
 func rootCauseRole() plan.Planner {

@@ -71,7 +71,10 @@ func (s *scene) settle() error {
 		if !isPod {
 			return
 		}
-		controller, _ := controllerOf(pod)
+		controller, controlled := controllerOf(pod)
+		if !controlled {
+			controller = core.Pod.KeyOf(pod)
+		}
 		err, _ := errors.AsType[simulate.Refusal](record.Err)
 		if apierrors.IsInvalid(record.Err) {
 			err.Reasons = limitsBelowRequests(mutatedByAdmission(s.cluster.View(), pod))

@@ -111,7 +111,7 @@ func (a *apiScene) makersIn(namespace string) []podMaker {
 			key := k.Resource().KeyOf(obj)
 			if template, path := k.Template(obj); template != nil && a.workloadOfMaker(key, obj) == key {
 				idle := k.Traits().Scalable && k.Scale(obj).Spec.Replicas == 0
-				known[key], makers = true, append(makers, podMaker{key, template, world.ParsePath(path.String()).Child("spec"), idle})
+				known[key], makers = true, append(makers, podMaker{key, podTemplate(k, obj), world.ParsePath(path.String()).Child("spec"), idle})
 			}
 		}
 	}

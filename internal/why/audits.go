@@ -36,6 +36,8 @@ var audits = []func(s *scene) []*draft{
 	endlessJobs,
 	jobsOutlastDeadline,
 	autoscalerFaults,
+	triggersMissing,
+	hooksMisnamed,
 
 	// Containers
 	containerFaults,

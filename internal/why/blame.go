@@ -14,6 +14,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds"
 	"github.com/wherry-io/wherry/internal/kinds/apps"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/why/fix"
@@ -58,7 +59,7 @@ func controllerOf(obj view.Object) (key view.Key, controlled bool) {
 func (s *scene) lineage(key view.Key, obj view.Object) []view.Key {
 	keys := []view.Key{key}
 	for {
-		owner, controlled := controllerOf(obj)
+		owner, controlled := makerOf(obj)
 		if !controlled || slices.Contains(keys, owner) {
 			return keys
 		}
@@ -105,7 +106,7 @@ func (s *scene) templateOf(key view.Key) (*corev1.PodTemplateSpec, world.Path) {
 // superseded reports whether a pod is of a revision that its workload is leaving. What is wrong with it is not in the workload.
 func (s *scene) superseded(pod *corev1.Pod) bool {
 	const revision = "deployment.kubernetes.io/revision"
-	if s.leftBehind(pod) {
+	if s.leftBehind(pod) || s.ofEarlierRollout(pod) {
 		return true
 	}
 	keys := s.lineage(core.Pod.KeyOf(pod), pod)
@@ -132,6 +133,12 @@ func (s *scene) blame(pod *corev1.Pod, fields ...world.Path) site {
 	owner := s.workload(pod)
 	if owner.Kind == core.Pod.Resource().Kind {
 		return site{key: owner, path: fields[0], written: true}
+	}
+	if _, helps := workload.RolloutOfPod(pod); helps && owner.Kind == openshift.DeploymentConfig.Resource().Kind {
+		var at site
+		if at, pod = s.blameHelper(owner, pod, fields[0]); pod == nil {
+			return at
+		}
 	}
 	template, under := s.templateOf(owner)
 	if template == nil {

@@ -101,7 +101,7 @@ func (s *scene) takeCensus() *census {
 
 // unadmitted returns the pod that a herd's controller would send to the API server.
 func (h *herd) unadmitted() *corev1.Pod {
-	template, _ := h.kind.Template(h.object)
+	template := podTemplate(h.kind, h.object)
 	return &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
 		Namespace: h.key.Namespace, GenerateName: h.key.Name + "-", UID: h.object.GetUID() + "-next",
 		Labels: template.Labels, Annotations: template.Annotations,

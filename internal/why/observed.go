@@ -224,7 +224,7 @@ func failingPods(s *scene, found []*draft) (drafts []*draft) {
 	for _, pod := range s.seenPods() {
 		key := core.Pod.KeyOf(pod)
 		symptom := s.symptomOf(pod)
-		if symptom == nil || known[key] || s.ofFinishedJob(pod) && key != s.scope.target {
+		if symptom == nil || known[key] || s.ofFinishedJob(pod) && key != s.scope.target || s.spentHelper(pod) {
 			continue
 		}
 		workload := s.workload(pod)

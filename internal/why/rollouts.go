@@ -18,6 +18,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/workload"
 	"github.com/wherry-io/wherry/internal/kinds/apps"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/why/fix"
@@ -48,8 +49,13 @@ func (s *scene) deadlock(key view.Key) []string {
 }
 
 func (s *scene) stopFirst(deployment view.Key) remedy {
+	const summary = "Have the rollout stop an old pod before it starts a new one; one pod fewer serves meanwhile."
+	if params := (world.Path{"spec", "strategy", "rollingParams"}); deployment.Kind == openshift.DeploymentConfig.Resource().Kind {
+		return offer(summary + " A rollout keeps the strategy that it began with, so start another.")(
+			s.editor.Patch(deployment, fix.Set(params.Child("maxSurge"), 0), fix.Set(params.Child("maxUnavailable"), 1)))
+	}
 	strategy := fix.Set(world.Path{"spec", "strategy", "rollingUpdate"}, map[string]int{"maxSurge": 0, "maxUnavailable": 1})
-	return offer("Have the rollout stop an old pod before it starts a new one; one pod fewer serves meanwhile.")(s.editor.Patch(deployment, strategy))
+	return offer(summary)(s.editor.Patch(deployment, strategy))
 }
 
 // surgesBlocked finds the Deployments that have all their pods and could not start the first one of a rollout.

@@ -14,6 +14,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/apps"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/node"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/why/fix"
 	"github.com/wherry-io/wherry/internal/why/report"
@@ -70,7 +71,7 @@ func (s *scene) familyOf(pod *corev1.Pod) (f family) {
 // makeRoom offers what helps when the workload's own pods are in the way.
 func (s *scene) makeRoom(pod *corev1.Pod, f family) (remedies []remedy) {
 	workload := s.workload(pod)
-	if f.older > 0 && workload.Kind == apps.Deployment.Resource().Kind {
+	if f.older > 0 && (workload.Kind == apps.Deployment.Resource().Kind || workload.Kind == openshift.DeploymentConfig.Resource().Kind) {
 		remedies = append(remedies, s.stopFirst(workload))
 	}
 	if f.older == 0 && f.placed > 0 {

@@ -15,6 +15,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide"
 	"github.com/wherry-io/wherry/internal/decide/bind"
 	"github.com/wherry-io/wherry/internal/decide/place"
+	"github.com/wherry-io/wherry/internal/decide/workload"
 	"github.com/wherry-io/wherry/internal/kinds/apps"
 	"github.com/wherry-io/wherry/internal/kinds/batch"
 	"github.com/wherry-io/wherry/internal/kinds/core"
@@ -108,6 +109,7 @@ func (s *scene) prepare(start *view.Memory) {
 		start.SetComplete(apps.ControllerRevision.Resource().Kind, !lacksRevisions(start))
 	}
 	s.capJobs(start)
+	retryRollouts(start)
 	s.assumeRoom(start)
 	s.assumeServingCertificates(start)
 	for _, k := range Kinds {
@@ -170,6 +172,10 @@ func (s *scene) nodeAgent() plan.Planner {
 					stop.DeleteOptions.GracePeriodSeconds = new(int64(0))
 					p.Write(stop)
 				}
+			case s.wouldSucceed(v, pod):
+				pod = pod.DeepCopy()
+				pod.Status.Phase = corev1.PodSucceeded
+				p.Write(core.Pod.UpdateStatus(pod))
 			case s.hasPlace(pod) && !core.PodFinished(pod) && !core.PodReady(pod) && s.wouldStart(v, pod):
 				pod = pod.DeepCopy()
 				pod.Status.Phase = corev1.PodRunning
@@ -206,6 +212,12 @@ func podsUsing(v view.View, claim view.Key) (keys []view.Key) {
 // hasPlace also holds for a manifest's pod with claims when no node is known, so that a StatefulSet goes on to the claims of its other replicas.
 func (s *scene) hasPlace(pod *corev1.Pod) bool {
 	return pod.Spec.NodeName != "" || s.nodeless && s.asSeen(pod) == nil && len(claimUses(pod)) > 0
+}
+
+// wouldSucceed holds for a hook that only the simulation runs, and that has what it needs.
+func (s *scene) wouldSucceed(v view.View, pod *corev1.Pod) bool {
+	_, helps := workload.RolloutOfPod(pod)
+	return helps && !core.PodFinished(pod) && s.asSeen(pod) == nil && (s.nodeless || s.hasPlace(pod)) && s.wouldStart(v, pod)
 }
 
 func (s *scene) wouldStart(v view.View, pod *corev1.Pod) bool {

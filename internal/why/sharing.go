@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 
+	osappsv1 "github.com/openshift/api/apps/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/utils/ptr"
@@ -15,6 +16,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/apps"
 	"github.com/wherry-io/wherry/internal/kinds/batch"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/kinds/storage"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/view"
@@ -111,6 +113,9 @@ func (s *scene) contended(claim *corev1.PersistentVolumeClaim, users []*corev1.P
 	if deployment, _ := apps.Deployment.Get(s.view, owner.Namespace, owner.Name); deployment != nil && owner == apps.Deployment.KeyOf(deployment) {
 		surge, unavailable := workload.Leeway(deployment)
 		overlaps = surge > 0 && unavailable == 0
+	} else if dc, _ := openshift.DeploymentConfig.Get(s.view, owner.Namespace, owner.Name); dc != nil && owner == openshift.DeploymentConfig.KeyOf(dc) {
+		surge, unavailable := workload.ConfigLeeway(&dc.Spec.Strategy, dc.Spec.Replicas)
+		overlaps = surge > 0 && unavailable == 0
 	}
 	if len(users) == 1 && !overlaps || useOf(pod, core.PersistentVolumeClaim.KeyOf(claim)).volume.Ephemeral != nil {
 		return nil
@@ -203,13 +208,24 @@ func (s *scene) hasChoice(pod *corev1.Pod) bool {
 // singly offers to keep a workload from having two pods, in a rollout too.
 func (s *scene) singly(owner view.Key) []remedy {
 	const scale = "Run one replica; more need a claim each, as a StatefulSet gives them."
-	deployment, _ := apps.Deployment.Get(s.world.Objects, owner.Namespace, owner.Name)
-	if deployment == nil || owner != apps.Deployment.KeyOf(deployment) || deployment.Spec.Strategy.Type == appsv1.RecreateDeploymentStrategyType {
+	var changes []fix.Change
+	var replicas int32
+	switch obj, _ := s.world.Objects.Get(owner); obj := obj.(type) {
+	case *appsv1.Deployment:
+		if replicas = ptr.Deref(obj.Spec.Replicas, 1); obj.Spec.Strategy.Type != appsv1.RecreateDeploymentStrategyType {
+			changes = append(changes, fix.Set(world.Path{"spec", "strategy"}, appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType}))
+		}
+	case *osappsv1.DeploymentConfig:
+		// Hooks would have to move with the type.
+		if replicas = obj.Spec.Replicas; obj.Spec.Strategy.Type == osappsv1.DeploymentStrategyTypeRolling && len(openshift.Hooks(&obj.Spec.Strategy)) == 0 {
+			changes = append(changes, fix.Set(world.Path{"spec", "strategy", "type"}, osappsv1.DeploymentStrategyTypeRecreate))
+		}
+	}
+	if changes == nil {
 		return []remedy{offer(scale)(s.editor.Scale(owner, 1))}
 	}
 	summary := "Use the strategy Recreate, which stops the old pod before it starts the new one."
-	changes := []fix.Change{fix.Set(world.Path{"spec", "strategy"}, appsv1.DeploymentStrategy{Type: appsv1.RecreateDeploymentStrategyType})}
-	if ptr.Deref(deployment.Spec.Replicas, 1) > 1 {
+	if replicas > 1 {
 		summary, changes = scale+" "+summary, append(changes, fix.Set(world.Path{"spec", "replicas"}, 1))
 	}
 	return []remedy{offer(summary)(s.editor.Patch(owner, changes...))}

@@ -1,6 +1,7 @@
 package why
 
 import (
+	osappsv1 "github.com/openshift/api/apps/v1"
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -28,6 +29,8 @@ func Stuck(obj view.Object) bool {
 		return obj.Status.ReadyReplicas < ptr.Deref(obj.Spec.Replicas, 1)
 	case *corev1.ReplicationController:
 		return obj.Status.ReadyReplicas < ptr.Deref(obj.Spec.Replicas, 1)
+	case *osappsv1.DeploymentConfig:
+		return !obj.Spec.Test && min(obj.Status.ReadyReplicas, obj.Status.UpdatedReplicas) < obj.Spec.Replicas || obj.Status.UnavailableReplicas > 0
 	case *appsv1.StatefulSet:
 		return obj.Status.ReadyReplicas < ptr.Deref(obj.Spec.Replicas, 1)
 	case *appsv1.DaemonSet:

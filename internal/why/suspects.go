@@ -11,10 +11,8 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
 	corev1 "k8s.io/api/core/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/wherry-io/wherry/internal/kind"
-	"github.com/wherry-io/wherry/internal/kinds/apps"
+	"github.com/wherry-io/wherry/internal/decide/workload"
 	"github.com/wherry-io/wherry/internal/kinds/batch"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/podspec"
@@ -149,7 +147,7 @@ func (s *scene) suspects() []*suspect {
 	made := map[view.Key]bool{}
 	for _, h := range order {
 		pod := herds[h][0]
-		if s.superseded(pod) || s.madeGood(pod) {
+		if s.superseded(pod) || s.madeGood(pod) || s.spentHelper(pod) {
 			continue
 		}
 		keys := make([]view.Key, len(herds[h]))
@@ -162,18 +160,13 @@ func (s *scene) suspects() []*suspect {
 				pod = member
 			}
 		}
-		made[s.workload(pod)] = true
+		if _, helps := workload.RolloutOfPod(pod); !helps {
+			made[s.workload(pod)] = true
+		}
 		s.containers = append(s.containers, s.suspectsIn(pod, keys, proven[h.template])...)
 	}
-	for _, k := range []kind.Kind{batch.CronJob, apps.DaemonSet} {
-		objects, _ := s.view.List(k.Resource().Kind, s.namespace)
-		for _, obj := range objects {
-			if template, _ := k.Template(obj); !made[k.Resource().KeyOf(obj)] {
-				owner := *metav1.NewControllerRef(obj, k.Resource().GroupVersionKind())
-				pod := &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{Namespace: obj.GetNamespace(), OwnerReferences: []metav1.OwnerReference{owner}}}
-				s.containers = append(s.containers, s.suspectsIn(pod, nil, false)...)
-			}
-		}
+	for _, pod := range s.unmade(func(key view.Key) bool { return !made[key] }) {
+		s.containers = append(s.containers, s.suspectsIn(pod, nil, false)...)
 	}
 	return s.containers
 }
@@ -334,6 +327,9 @@ func (c *suspect) excerpt(text string, most int) string {
 
 // who reads "Container app of Deployment web".
 func (c *suspect) who() string {
+	if hook, found := c.s.hookOf(c.pod); found {
+		return "The " + hook.When + " hook of " + named(c.s.workload(c.pod))
+	}
 	if c.once {
 		return "Init container " + c.Name + " of " + named(c.s.workload(c.pod))
 	}

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/wherry-io/wherry/internal/decide/workload"
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/batch"
 	"github.com/wherry-io/wherry/internal/kinds/core"
@@ -169,7 +170,8 @@ func (n *network) partiesIn(namespace string) (parties []*party) {
 		if p == nil {
 			p = &party{view: n.view, pod: pod, workload: n.workload(pod), outdated: n.superseded(pod)}
 			byController[controller], parties = p, append(parties, p)
-			present[p.workload] = present[p.workload] || !p.outdated
+			_, helps := workload.RolloutOfPod(pod)
+			present[p.workload] = present[p.workload] || !p.outdated && !helps
 		}
 		p.pods = append(p.pods, pod)
 	}
@@ -180,7 +182,7 @@ func (n *network) partiesIn(namespace string) (parties []*party) {
 		objects, _ := n.view.List(k.Resource().Kind, namespace)
 		for _, obj := range objects {
 			key := k.Resource().KeyOf(obj)
-			template, _ := k.Template(obj)
+			template := podTemplate(k, obj)
 			if template == nil || present[key] || byController[key] != nil || n.workloadOf(key, obj) != key {
 				continue
 			}

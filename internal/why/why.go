@@ -40,7 +40,7 @@ var Kinds = []kind.Kind{
 	admissionregistration.ValidatingAdmissionPolicy, admissionregistration.ValidatingAdmissionPolicyBinding, apiextensions.Definition,
 	apps.Deployment, apps.ReplicaSet, core.ReplicationController, apps.StatefulSet, apps.DaemonSet, apps.ControllerRevision,
 	batch.CronJob, batch.Job,
-	openshift.ImageStream,
+	openshift.DeploymentConfig, openshift.ImageStream,
 	core.ServiceAccount, core.LimitRange, core.ResourceQuota, scheduling.PriorityClass, node.RuntimeClass,
 	openshift.Constraints,
 	core.PersistentVolume, storage.StorageClass, storage.CSIDriver, storage.CSINode, storage.CSIStorageCapacity, storage.VolumeAttachment,

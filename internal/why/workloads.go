@@ -17,6 +17,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kinds/apps"
 	"github.com/wherry-io/wherry/internal/kinds/batch"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/view"
 	"github.com/wherry-io/wherry/internal/why/report"
@@ -29,6 +30,9 @@ func podsRefused(s *scene, maker view.Object, r workload.PodsRefused) *draft {
 		return nil
 	}
 	owner := s.workloadOf(keyOf(maker), maker)
+	if s.leftToTrigger(maker, owner) {
+		return nil
+	}
 	return s.asConstraintDenied(&draft{
 		code: r.Code(), severity: report.Error, cause: site{key: owner}, evidence: []string{r.Refusal},
 		summary: "The API server refuses the pods of " + named(owner) + ".",
@@ -141,26 +145,40 @@ func refusalEvents(s *scene, found []*draft) (drafts []*draft) {
 	return drafts
 }
 
-// unmadePods checks the inputs of the workloads that the simulation makes no pod for: a CronJob between
-// its runs, and a DaemonSet whose nodes are not known.
-func (s *scene) unmadePods() (drafts []*draft) {
-	for _, k := range []kind.Kind{batch.CronJob, apps.DaemonSet} {
+// unmade returns a pod for each workload that the simulation may have made none for: a CronJob between its runs,
+// a DaemonSet whose nodes are not known, and one that waits for the image of a trigger or for a hook.
+func (s *scene) unmade(wanted func(view.Key) bool) (pods []*corev1.Pod) {
+	for _, k := range []kind.Kind{batch.CronJob, apps.DaemonSet, openshift.DeploymentConfig, apps.Deployment, apps.StatefulSet} {
 		objects, _ := s.view.List(k.Resource().Kind, s.namespace)
 		for _, obj := range objects {
-			key := k.Resource().KeyOf(obj)
-			reasons := s.cluster.Reasons(key)
-			_, paused := reason.Find[workload.Suspended](reasons)
-			if _, unseen := reason.Find[reason.Unseen](reasons); paused || k == apps.DaemonSet && !unseen {
+			template, _ := k.Template(obj)
+			if template == nil || (k == apps.Deployment || k == apps.StatefulSet) && !s.awaitsTrigger(obj) || !wanted(k.Resource().KeyOf(obj)) {
 				continue
 			}
-			template, _ := k.Template(obj)
-			pod := &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
-				Namespace: key.Namespace, OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(obj, k.Resource().GroupVersionKind())},
-			}}
-			for _, r := range missingInputs(s.view, pod) {
-				if d := s.diagnose(core.Pod.KeyOf(pod), pod, r); d != nil {
-					d.pods, drafts = nil, append(drafts, d)
-				}
+			pods = append(pods, &corev1.Pod{Spec: template.Spec, ObjectMeta: metav1.ObjectMeta{
+				Namespace: obj.GetNamespace(), OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(obj, k.Resource().GroupVersionKind())},
+			}})
+		}
+	}
+	return pods
+}
+
+// unmadePods checks the inputs of those.
+func (s *scene) unmadePods() (drafts []*draft) {
+	due := func(key view.Key) bool {
+		reasons := s.cluster.Reasons(key)
+		_, paused := reason.Find[workload.Suspended](reasons)
+		_, unseen := reason.Find[reason.Unseen](reasons)
+		if key.Kind == openshift.DeploymentConfig.Resource().Kind {
+			h := s.takeCensus().byKey[key]
+			return h != nil && len(h.live()) == 0 && !s.idle(h)
+		}
+		return !paused && (key.Kind != apps.DaemonSet.Resource().Kind || unseen)
+	}
+	for _, pod := range s.unmade(due) {
+		for _, r := range missingInputs(s.view, pod) {
+			if d := s.diagnose(core.Pod.KeyOf(pod), pod, r); d != nil {
+				d.pods, drafts = nil, append(drafts, d)
 			}
 		}
 	}
@@ -176,8 +194,8 @@ func replicaSetRefused(_ *scene, deployment *appsv1.Deployment, r workload.Repli
 	}
 }
 
-func rolloutPaused(s *scene, deployment *appsv1.Deployment, r workload.RolloutPaused) *draft {
-	key := apps.Deployment.KeyOf(deployment)
+func rolloutPaused(s *scene, paused view.Object, r workload.RolloutPaused) *draft {
+	key := keyOf(paused)
 	return &draft{
 		severity: report.Warning, cause: site{key: key, path: world.Path{"spec", "paused"}}, evidence: []string{r.Explain()},
 		summary: named(key) + " is paused, so its template does not reach its pods.",

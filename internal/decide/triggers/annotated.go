@@ -60,17 +60,9 @@ func itselfIfAnnotated(_ view.View, change plan.Change) []view.Key {
 	return []view.Key{change.Key()}
 }
 
-var annotatedByStream = &view.Index{Values: func(obj view.Object) (values []string) {
-	list, _ := Parse(obj.GetAnnotations()[Annotation])
-	for _, trigger := range list {
-		values = append(values, streamOf(openshift.ReferredTag(obj.GetNamespace(), trigger.From)))
-	}
-	return values
-}}
-
 func annotatedFollowers(v view.View, stream plan.Change) (keys []view.Key) {
 	for _, k := range annotatedKinds() {
-		keys = append(keys, followers(v, k.Resource(), annotatedByStream, stream)...)
+		keys = append(keys, followers(v, k.Resource(), stream)...)
 	}
 	return keys
 }
@@ -117,7 +109,7 @@ func planAnnotated(v view.View, key view.Key, _ time.Time) (p plan.Plan) {
 		switch image, why := streams.Resolve(v, trigger.Tag); {
 		case why != nil && annotated.Paused:
 		case why != nil:
-			p.Because(unresolved(trigger, why, Blank(container.Image)))
+			p.Because(Unresolved{Trigger: trigger, Why: why, Awaited: Blank(container.Image)})
 		case !annotated.Paused:
 			wanted.add(trigger, container, image)
 		case image != container.Image:

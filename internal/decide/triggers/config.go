@@ -8,7 +8,6 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 
 	"github.com/wherry-io/wherry/internal/decide/streams"
-	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/openshift"
 	"github.com/wherry-io/wherry/internal/kinds/podspec"
 	"github.com/wherry-io/wherry/internal/plan"
@@ -16,16 +15,9 @@ import (
 	"github.com/wherry-io/wherry/internal/view"
 )
 
-var configsByStream = kind.Index(func(dc *osappsv1.DeploymentConfig) (values []string) {
-	for _, params := range openshift.ImageTriggers(dc) {
-		values = append(values, streamOf(openshift.ReferredTag(dc.Namespace, params.From)))
-	}
-	return values
-})
-
 // ConfigsFollowing wakes the DeploymentConfigs with a trigger on a stream that has changed.
 func ConfigsFollowing(v view.View, stream plan.Change) []view.Key {
-	return followers(v, openshift.DeploymentConfig.Resource(), configsByStream, stream)
+	return followers(v, openshift.DeploymentConfig.Resource(), stream)
 }
 
 // Fire returns a copy of a DeploymentConfig with the images of its automatic triggers, and of its manual ones too
@@ -40,17 +32,15 @@ func Fire(v view.View, dc *osappsv1.DeploymentConfig, manualToo bool) (next *osa
 		containers, missing := containersFor(trigger, params, next.Spec.Template, first && awaited)
 		reasons = append(reasons, missing...)
 		image, why := streams.Resolve(v, trigger.Tag)
-		if why != nil {
-			if blocked = blocked || active && awaited; active || first && awaited {
-				reasons = append(reasons, unresolved(trigger, why, awaited))
-			}
-			continue
+		if why != nil && (active || first && awaited) {
+			blocked = blocked || active && awaited
+			reasons = append(reasons, Unresolved{Trigger: trigger, Why: why, Awaited: awaited})
 		}
 		for _, container := range containers {
-			if active {
+			if active && why == nil {
 				wanted.add(trigger, container, image)
 				params.LastTriggeredImage = image
-			} else if container.Image != image || first && awaited {
+			} else if !active && (why == nil && container.Image != image || first && awaited) {
 				reasons = append(reasons, Manual{Trigger: trigger, Container: container.Name, Has: container.Image, Offered: image, First: first && awaited})
 			}
 		}

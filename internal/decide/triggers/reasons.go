@@ -10,20 +10,12 @@ import (
 	"github.com/wherry-io/wherry/internal/view"
 )
 
-// Unresolved is a trigger whose tag has no image. Why is one of the reasons of streams.Resolve.
+// Unresolved is a trigger whose tag has no image. Why is one of the reasons of streams.Resolve, which may be Unseen.
 type Unresolved struct {
 	Trigger
 	Why reason.Reason
 	// Awaited is set while the workload has never had an image from it.
 	Awaited bool
-}
-
-// unresolved blames nothing on a stream that cannot be seen.
-func unresolved(trigger Trigger, why reason.Reason, awaited bool) reason.Reason {
-	if _, unseen := why.(reason.Unseen); unseen {
-		return why
-	}
-	return Unresolved{trigger, why, awaited}
 }
 
 func (Unresolved) Code() reason.Code { return "TriggerHasNoImage" }
@@ -40,7 +32,7 @@ func (r Unresolved) WaitsFor() []view.Key {
 	return []view.Key{openshift.ImageStream.Key(r.Tag.Namespace, r.Tag.Stream)}
 }
 
-// Manual is a trigger that is not automatic, or is paused in the annotation, while its tag has an image to offer.
+// Manual is a trigger that is not automatic, or is paused in the annotation, while its tag has an image to offer or the first rollout waits for it.
 type Manual struct {
 	Trigger
 	Container, Has, Offered string
@@ -52,7 +44,7 @@ func (Manual) Code() reason.Code { return "TriggerIsManual" }
 func (r Manual) Message() string { return r.Explain() }
 
 func (r Manual) Explain() string {
-	return fmt.Sprintf("Tag %s has the image %s, which its trigger does not give to container %s by itself.", r.Tag.Name(), r.Offered, r.Container)
+	return fmt.Sprintf("Its trigger does not give the image of %s to container %s by itself.", r.Tag.Name(), r.Container)
 }
 
 // NoContainer is a trigger for a container that the template lacks. Position counts in its containerNames.

@@ -2,8 +2,10 @@
 package triggers
 
 import (
+	"slices"
 	"strings"
 
+	osappsv1 "github.com/openshift/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 
 	"github.com/wherry-io/wherry/internal/kinds/openshift"
@@ -29,12 +31,47 @@ func containerNames(template *corev1.PodTemplateSpec) (names []string) {
 	return names
 }
 
-func streamOf(tag openshift.TagAddress) string { return tag.Namespace + "/" + tag.Stream }
+// Followed returns the stream of each image trigger of a workload.
+func Followed(obj view.Object) (streams []view.Key) {
+	add := func(from corev1.ObjectReference) {
+		tag := openshift.ReferredTag(obj.GetNamespace(), from)
+		streams = append(streams, openshift.ImageStream.Key(tag.Namespace, tag.Stream))
+	}
+	if dc, is := obj.(*osappsv1.DeploymentConfig); is {
+		for _, params := range openshift.ImageTriggers(dc) {
+			add(params.From)
+		}
+		return streams
+	}
+	list, _ := Parse(obj.GetAnnotations()[Annotation])
+	for _, trigger := range list {
+		add(trigger.From)
+	}
+	return streams
+}
 
-// followers returns the workloads that index files under a stream that has changed.
-func followers(v view.View, resource view.Resource, index *view.Index, stream plan.Change) (keys []view.Key) {
-	key := stream.Key()
-	objects, _ := v.Select(resource.Kind, index, streamOf(openshift.TagAddress{Namespace: key.Namespace, Stream: key.Name}))
+// Streams returns all that some workload follows, each once.
+func Streams(v view.View) (streams []view.Key) {
+	for _, k := range append(annotatedKinds(), openshift.DeploymentConfig) {
+		workloads, _ := v.List(k.Resource().Kind, "")
+		for _, obj := range workloads {
+			streams = append(streams, Followed(obj)...)
+		}
+	}
+	slices.SortFunc(streams, view.Key.Compare)
+	return slices.Compact(streams)
+}
+
+var byStream = &view.Index{Values: func(obj view.Object) (values []string) {
+	for _, stream := range Followed(obj) {
+		values = append(values, stream.String())
+	}
+	return values
+}}
+
+// followers returns the workloads of a kind that follow a stream which has changed.
+func followers(v view.View, resource view.Resource, stream plan.Change) (keys []view.Key) {
+	objects, _ := v.Select(resource.Kind, byStream, stream.Key().String())
 	for _, obj := range objects {
 		keys = append(keys, resource.KeyOf(obj))
 	}

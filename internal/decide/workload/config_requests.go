@@ -30,9 +30,6 @@ func Instantiate(v view.View, dc *osappsv1.DeploymentConfig, request *osappsv1.D
 	if request.Latest && !slices.Contains(request.ExcludeTriggers, osappsv1.DeploymentTriggerOnImageChange) {
 		var silent []reason.Reason
 		next, silent = triggers.Fire(v, dc, request.Force)
-		if unseen, found := reason.Find[reason.Unseen](silent); found {
-			return nil, apierrors.NewServiceUnavailable(unseen.Message())
-		}
 		if unresolved, found := reason.Find[triggers.Unresolved](silent); found {
 			return nil, apierrors.NewBadRequest(fmt.Sprintf("cannot trigger a deployment for %q because it contains unresolved images: %s", dc.Name, unresolved.Message()))
 		}

@@ -130,12 +130,20 @@ func (r Revision) in(phase osappsv1.DeploymentStatus, progress Progress) *corev1
 	return next
 }
 
+func revisionLabels(dc *osappsv1.DeploymentConfig, version int64) labels.Set {
+	return labels.Set{podConfigLabel: dc.Name, podRevisionLabel: RevisionKey(dc, version).Name}
+}
+
+// PodLabels are those of the pods that today's template gives in a version.
+func PodLabels(dc *osappsv1.DeploymentConfig, version int64) labels.Set {
+	return labels.Merge(dc.Spec.Template.Labels, revisionLabels(dc, version))
+}
+
 // newRevision makes the ReplicationController of a DeploymentConfig's latest version, with no pods yet.
 func newRevision(dc *osappsv1.DeploymentConfig) *corev1.ReplicationController {
 	name, version := RevisionKey(dc, dc.Status.LatestVersion).Name, strconv.FormatInt(dc.Status.LatestVersion, 10)
-	own := labels.Set{podConfigLabel: dc.Name, podRevisionLabel: name}
 	template := dc.Spec.Template.DeepCopy()
-	template.Labels = labels.Merge(template.Labels, own)
+	template.Labels = PodLabels(dc, dc.Status.LatestVersion)
 	template.Annotations = labels.Merge(template.Annotations, labels.Set{
 		osappsv1.DeploymentConfigAnnotation: dc.Name, osappsv1.DeploymentVersionAnnotation: version, osappsv1.DeploymentAnnotation: name,
 	})
@@ -151,7 +159,7 @@ func newRevision(dc *osappsv1.DeploymentConfig) *corev1.ReplicationController {
 			},
 		},
 		Spec: corev1.ReplicationControllerSpec{
-			Replicas: new(int32(0)), MinReadySeconds: dc.Spec.MinReadySeconds, Selector: labels.Merge(dc.Spec.Selector, own), Template: template,
+			Replicas: new(int32(0)), MinReadySeconds: dc.Spec.MinReadySeconds, Selector: labels.Merge(dc.Spec.Selector, revisionLabels(dc, dc.Status.LatestVersion)), Template: template,
 		},
 	}
 }

@@ -52,11 +52,21 @@ func (d *document) refuse(path, problem string) {
 	}
 }
 
+// hasRun reports whether a status shows that a cluster has acted on an object. Generated manifests carry empty ones.
+func hasRun(node *yaml.Node) bool {
+	status := child(node, "status")
+	if status == nil {
+		return false
+	}
+	tags, version := child(status, "tags"), textAt(status, "latestVersion")
+	return textAt(status, "phase") != "" || tags != nil && len(tags.Content) > 0 || version != "" && version != "0"
+}
+
 // decode returns nil for a document that yields no object. One with unknown fields yields both an object and a flaw.
 func (d *document) decode(gvk schema.GroupVersionKind, namespace string, serial int) view.Object {
 	d.key = view.Key{Kind: gvk.GroupKind(), Namespace: textAt(d.node, "metadata", "namespace"), Name: textAt(d.node, "metadata", "name")}
 	d.unapplied = textAt(d.node, "metadata", "uid") == "" && textAt(d.node, "metadata", "resourceVersion") == "" &&
-		textAt(d.node, "metadata", "creationTimestamp") == "" && textAt(d.node, "status", "phase") == ""
+		textAt(d.node, "metadata", "creationTimestamp") == "" && !hasRun(d.node)
 	declared := declaration(gvk)
 	alias, aliased := kinds.AliasNamed(gvk)
 	if aliased {

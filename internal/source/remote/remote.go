@@ -72,6 +72,7 @@ func Read(ctx context.Context, config *rest.Config, namespace string, wanted []k
 		}
 	}
 	followServices(ctx, c, w)
+	followStreams(ctx, c, w)
 	if slices.Contains(wanted, kind.Kind(core.Namespace)) {
 		readDeleting(ctx, c, w, namespace)
 	}

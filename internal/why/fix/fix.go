@@ -225,7 +225,12 @@ func (e Editor) Scale(key view.Key, replicas int) (Edit, error) {
 }
 
 func (e Editor) Resume(key view.Key) (Edit, error) {
-	return e.as([]string{"rollout", "resume", Name(key)}, key, Remove(world.Path{"spec", "paused"}))
+	resume := Remove(world.Path{"spec", "paused"})
+	if key.Kind.Group != appsv1.GroupName {
+		// kubectl has the command only for a Deployment.
+		return e.Patch(key, resume)
+	}
+	return e.as([]string{"rollout", "resume", Name(key)}, key, resume)
 }
 
 // Label adds a label that the object does not have.

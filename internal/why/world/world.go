@@ -31,7 +31,7 @@ type World struct {
 	Undeclared map[string]int
 	// Confined holds, for each kind that was listed in one namespace only, that namespace.
 	Confined map[schema.GroupKind]string
-	// Followed are the Services of other namespaces that were looked up, with their pods and endpoints.
+	// Followed are the Services of other namespaces that were looked up, with their pods and endpoints, and the ImageStreams.
 	Followed map[view.Key]bool
 }
 
