@@ -19,6 +19,7 @@ import (
 	"k8s.io/apiserver/pkg/registry/rest"
 	genericserver "k8s.io/apiserver/pkg/server"
 
+	"github.com/wherry-io/wherry/internal/apiserver/rollouts"
 	"github.com/wherry-io/wherry/internal/kinds/openshift"
 )
 
@@ -79,6 +80,7 @@ func install(server *genericserver.GenericAPIServer, config *genericserver.Confi
 	}
 
 	container := server.Handler.GoRestfulContainer
+	rollouts.Undeprecate(container)
 	for _, version := range served.order {
 		if group := groups[version.Group]; version.Group != "" && version.Version == group.PreferredVersion.Version {
 			container.Add(discovery.NewAPIGroupHandler(shared.codecs, *group).WebService())

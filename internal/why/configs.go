@@ -106,9 +106,15 @@ func (s *scene) ofEarlierRollout(pod *corev1.Pod) bool {
 	return made && !latest.Failed()
 }
 
-// spentHelper holds for a hook's or a deployer's pod that has ended, unless it is why the latest rollout has failed.
+// simulatedHelper holds for a hook's or a deployer's pod that only the simulation has run.
+func (s *scene) simulatedHelper(pod *corev1.Pod) bool {
+	_, helps := workload.RolloutOfPod(pod)
+	return helps && s.asSeen(pod) == nil
+}
+
+// spentHelper holds for a hook's or a deployer's pod that was seen to have ended, unless it is why the latest rollout has failed.
 func (s *scene) spentHelper(pod *corev1.Pod) bool {
-	if _, helps := workload.RolloutOfPod(pod); !helps || !core.PodFinished(pod) || core.Pod.KeyOf(pod) == s.scope.target {
+	if _, helps := workload.RolloutOfPod(pod); !helps || !core.PodFinished(pod) || s.asSeen(pod) == nil || core.Pod.KeyOf(pod) == s.scope.target {
 		return false
 	}
 	if _, _, found := s.rolloutOf(pod); !found {
@@ -218,10 +224,10 @@ func (s *scene) rolloutFailed(d *draft, f failure) {
 	})
 	if len(events) > 0 {
 		last := slices.MaxFunc(events, func(a, b *corev1.Event) int { return lastSeen(a).Compare(lastSeen(b)) })
-		// A probe's output may hold a secret, and the pod whose Secrets would tell is gone.
-		gist, _, _ := strings.Cut(last.Message, "failed: ")
-		if gist != last.Message {
-			gist += "failed"
+		gist := last.Message
+		// What a node quotes, such as a probe's output, may hold a secret, and the pod whose Secrets would tell is gone.
+		if !slices.Contains([]string{"FailedScheduling", "FailedMount", "FailedAttachVolume", "FailedCreate"}, last.Reason) {
+			gist, _, _ = strings.Cut(strings.TrimPrefix(gist, "Error: "), ": ")
 		}
 		d.evidence = append(d.evidence, fmt.Sprintf("The last warning about %s is %s: %.300s", last.InvolvedObject.Name, last.Reason, gist))
 	}

@@ -15,7 +15,6 @@ import (
 	"github.com/wherry-io/wherry/internal/decide"
 	"github.com/wherry-io/wherry/internal/decide/bind"
 	"github.com/wherry-io/wherry/internal/decide/place"
-	"github.com/wherry-io/wherry/internal/decide/workload"
 	"github.com/wherry-io/wherry/internal/kinds/apps"
 	"github.com/wherry-io/wherry/internal/kinds/batch"
 	"github.com/wherry-io/wherry/internal/kinds/core"
@@ -216,8 +215,7 @@ func (s *scene) hasPlace(pod *corev1.Pod) bool {
 
 // wouldSucceed holds for a hook that only the simulation runs, and that has what it needs.
 func (s *scene) wouldSucceed(v view.View, pod *corev1.Pod) bool {
-	_, helps := workload.RolloutOfPod(pod)
-	return helps && !core.PodFinished(pod) && s.asSeen(pod) == nil && (s.nodeless || s.hasPlace(pod)) && s.wouldStart(v, pod)
+	return s.simulatedHelper(pod) && !core.PodFinished(pod) && (s.nodeless || s.hasPlace(pod)) && s.wouldStart(v, pod)
 }
 
 func (s *scene) wouldStart(v view.View, pod *corev1.Pod) bool {

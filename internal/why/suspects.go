@@ -126,7 +126,7 @@ func (s *scene) suspects() []*suspect {
 	herds, proven := map[herd][]*corev1.Pod{}, map[template]bool{}
 	pods, _ := core.Pod.List(s.view, s.namespace)
 	for _, pod := range pods {
-		if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded {
+		if pod.DeletionTimestamp != nil || pod.Status.Phase == corev1.PodSucceeded && !s.simulatedHelper(pod) {
 			continue
 		}
 		owner, controlled := controllerOf(pod)

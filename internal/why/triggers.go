@@ -152,7 +152,7 @@ func triggerHasNoImage(s *scene, obj view.Object, r triggers.Unresolved) *draft 
 		return behind
 	}
 	d := t.draft(fmt.Sprintf("The trigger of %s does not fire: %s has no image.", named(t.key), r.Tag.Name()), "from", "name")
-	d.evidence, d.advice = []string{r.Why.Explain()}, "Push or import that image, or name a tag that has one."
+	d.subject, d.evidence, d.advice = r.Tag.String(), []string{r.Why.Explain()}, "Push or import that image, or name a tag that has one."
 	if r.Awaited {
 		d.severity = report.Error
 	}

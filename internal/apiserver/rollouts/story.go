@@ -11,6 +11,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apiserver/pkg/endpoints/request"
 	"k8s.io/apiserver/pkg/registry/rest"
 
 	"github.com/wherry-io/wherry/internal/decide/workload"
@@ -129,7 +130,7 @@ func (s *story) quote(ctx context.Context, out io.Writer, stage workload.Stage) 
 }
 
 func (s *story) copyLog(ctx context.Context, out io.Writer, pod string) error {
-	log, err := s.PodLogs.Get(ctx, pod, &s.options)
+	log, err := s.PodLogs.Get(request.WithNamespace(ctx, s.revision.Namespace), pod, &s.options)
 	if err != nil {
 		return err
 	}
