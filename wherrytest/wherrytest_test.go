@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
 	batchv1 "k8s.io/api/batch/v1"
@@ -136,6 +137,21 @@ func needing(configMap string) corev1.PodTemplateSpec {
 	pods := template("web")
 	pods.Spec.Containers[0].EnvFrom = []corev1.EnvFromSource{{ConfigMapRef: &corev1.ConfigMapEnvSource{LocalObjectReference: corev1.LocalObjectReference{Name: configMap}}}}
 	return pods
+}
+
+func TestANodeIsLostAndReturns(t *testing.T) {
+	t.Parallel()
+	s := newSpace(kubernetes.NewForConfigOrDie(wherrytest.Start(t, wherrytest.Nodes(1))))
+	s.deploy(1, template("web"))
+	available := func() string {
+		return fmt.Sprint(must(s.AppsV1().Deployments(s.name).Get(t.Context(), "web", metav1.GetOptions{})).Status.AvailableReplicas)
+	}
+	eventually(t, "1", available)
+	for _, step := range [][2]string{{"Unknown", "0"}, {"True", "1"}, {"False", "0"}, {"True", "1"}} {
+		patch := fmt.Appendf(nil, `{"status": {"conditions": [{"type": "Ready", "status": %q, "lastTransitionTime": %q}]}}`, step[0], time.Now().Format(time.RFC3339))
+		must(s.CoreV1().Nodes().PatchStatus(t.Context(), "node-1", patch))
+		eventually(t, step[1], available)
+	}
 }
 
 func TestClustersRunSideBySide(t *testing.T) {

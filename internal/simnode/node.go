@@ -71,11 +71,12 @@ func heartbeats(nodes map[string]*corev1.Node) plan.Planner {
 			return p
 		}
 		next := node.DeepCopy()
-		switch ready := &next.Status.Conditions[i]; {
-		case ready.Reason == "NodeStatusUnknown":
+		ready := &next.Status.Conditions[i]
+		switch silence := now.Sub(ready.LastHeartbeatTime.Time); {
+		case ready.Reason == "NodeStatusUnknown" && !ready.LastHeartbeatTime.IsZero() && silence >= 2*heartbeatPeriod:
 			// The process has stood still, as under a debugger.
 			next.Status.Conditions = healthy(now)
-		case now.Sub(ready.LastHeartbeatTime.Time) >= heartbeatPeriod:
+		case silence >= heartbeatPeriod:
 			ready.LastHeartbeatTime = metav1.NewTime(now)
 		default:
 			p.AgainAt(ready.LastHeartbeatTime.Add(heartbeatPeriod))

@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-io/wherry/internal/decide/mounts"
+	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/storage"
@@ -52,13 +53,26 @@ func newKubelet(nodes map[string]*corev1.Node, behavior func(*corev1.Pod) Behavi
 
 func (k *kubelet) planner() plan.Planner {
 	return plan.Planner{Name: "kubelet", Plan: k.plan, Reads: []plan.Read{
-		core.Pod.Read(plan.Itself), core.Service.Read(nil),
+		core.Pod.Read(plan.Itself), core.Node.Read(podsOfReturned), core.Service.Read(nil),
 		core.ConfigMap.Read(waitingPods), core.Secret.Read(waitingPods), core.Endpoints.Read(nil), core.PersistentVolume.Read(waitingPods),
 		storage.CSIDriver.Read(waitingPods), storage.VolumeAttachment.Read(waitingPods),
 		core.PersistentVolumeClaim.Read(func(v view.View, change plan.Change) []view.Key {
 			return podsBeside(v, change, func(pod *corev1.Pod) bool { return !podlife.Finished(pod.Status.Phase) })
 		}),
 	}}
+}
+
+// podsOfReturned wakes the pods of a node that has become ready.
+func podsOfReturned(v view.View, change plan.Change) (keys []view.Key) {
+	old, existed := change.Old.(*corev1.Node)
+	if node, exists := change.New.(*corev1.Node); !exists || !nodelife.Ready(node) || existed && nodelife.Ready(old) {
+		return nil
+	}
+	pods, _ := core.Pod.Select(v, core.PodsByNode, change.Key().Name)
+	for _, pod := range pods {
+		keys = append(keys, core.Pod.KeyOf(pod))
+	}
+	return keys
 }
 
 func waitingPods(v view.View, change plan.Change) []view.Key {
@@ -97,6 +111,10 @@ func (k *kubelet) plan(v view.View, key view.Key, now time.Time) (p plan.Plan) {
 	pod, _ := core.Pod.Get(v, key.Namespace, key.Name)
 	l := k.lifeOf(key, pod)
 	if l == nil {
+		return p
+	}
+	// A node that a test has marked as not ready, or deleted, is lost, and says nothing.
+	if stored, _ := core.Node.Get(v, "", pod.Spec.NodeName); stored == nil || !nodelife.Ready(stored) {
 		return p
 	}
 	for _, step := range slices.Clone(l.writing) {
