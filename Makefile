@@ -8,7 +8,7 @@ CRICTL_DIR := $(CURDIR)/bin/cri-tools-$(CRICTL_VERSION)
 CSI_DIR := $(CURDIR)/bin/csi
 OC_DIR := $(CURDIR)/bin/openshift-cli
 
-.PHONY: build portable dist demo test faults race fuzz examples envtest-suites differential lint clean
+.PHONY: build portable dist demo test bench faults race fuzz examples envtest-suites differential lint clean
 
 build:
 	@scripts/install-packages build
@@ -46,6 +46,12 @@ examples: build
 SUITES ?= client cache
 envtest-suites: build
 	$(WITH_ENVTEST) go test -vet=off -count=1 -v -timeout 30m -ldflags=-s $(SUITES:%=sigs.k8s.io/controller-runtime/pkg/%)
+
+# The figures of docs/performance.md. A round takes about ten minutes, on a machine that does nothing else.
+ROUNDS ?= 1
+bench: build
+	@scripts/install-packages bench
+	@scripts/bench bin/wherry bin/bench $(ROUNDS)
 
 # The tests of docs/faults.md at their full length, which is twenty minutes.
 faults:
