@@ -194,9 +194,11 @@ func (c *config) step() {
 }
 
 func (c *config) supersede(r Revision) {
-	next := r.in(osappsv1.DeploymentStatusFailed, r.Progress())
+	progress := r.Progress()
+	progress.Failure = "newer deployment was found running"
+	next := r.in(osappsv1.DeploymentStatusFailed, progress)
 	next.Annotations[osappsv1.DeploymentCancelledAnnotation] = "true"
-	next.Annotations[osappsv1.DeploymentStatusReasonAnnotation] = "newer deployment was found running"
+	next.Annotations[osappsv1.DeploymentStatusReasonAnnotation] = progress.Failure
 	c.p.Write(announced(core.ReplicationController.Update(next), openshift.DeploymentConfig.Normal(c.DeploymentConfig, "DeploymentCancelled",
 		fmt.Sprintf("Cancelled deployment %q superseded by version %d", r.Name, c.Status.LatestVersion))))
 }

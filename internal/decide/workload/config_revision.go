@@ -66,10 +66,10 @@ func (r Revision) Cancelled() bool {
 
 // Cause says why a rollout has failed, if anything does.
 func (r Revision) Cause() string {
-	if r.Cancelled() {
-		return cmp.Or(r.Annotations[osappsv1.DeploymentStatusReasonAnnotation], "cancelled by the user")
+	if cause := r.Progress().Failure; cause != "" || !r.Cancelled() {
+		return cause
 	}
-	return r.Progress().Failure
+	return "cancelled by the user"
 }
 
 func (r Revision) size() int32 { return replicas(r.Spec.Replicas) }

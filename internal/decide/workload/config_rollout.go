@@ -110,7 +110,12 @@ func (a *attempt) begin() {
 		return
 	}
 	now := timestamp(a.now).UTC()
-	a.p.Write(a.save(Progress{Stage: a.stages[0], Started: now, Since: now}))
+	begun := a.revision.in(osappsv1.DeploymentStatusRunning, Progress{Stage: a.stages[0], Started: now, Since: now})
+	if cause := a.made.Status.Details; cause != nil {
+		// `oc rollout history` shows this.
+		begun.Annotations[osappsv1.DeploymentStatusReasonAnnotation] = cause.Message
+	}
+	a.p.Write(core.ReplicationController.Update(begun))
 }
 
 // overdue also has the rollout planned again when it will be. A stored time is rounded down, and no time is cut short.
