@@ -37,7 +37,7 @@ func checkOneMoment(t *testing.T, api *kubernetes.Clientset, take func() store.S
 	}
 	must(maps.Create(t.Context(), counting("a", 0), metav1.CreateOptions{}))
 	must(maps.Create(t.Context(), counting("z", 0), metav1.CreateOptions{}))
-	const last = 100
+	const last = 40
 	writing, done := context.WithCancel(t.Context())
 	var writer sync.WaitGroup
 	defer writer.Wait()

@@ -19,7 +19,12 @@ func standBy(ctx context.Context, config Config, objects *system.Objects, admin 
 	keeper.Workers = wideWorkers
 	keeper.Wake(objects.Keys()...)
 	for _, planner := range config.System.Planners {
-		loop.Follow(planner, config.Source)
+		if planner.Name != rootCauseRole().Name {
+			loop.Follow(planner, config.Source)
+		}
+	}
+	if registry := config.System.Registry; registry != nil {
+		loop.Follow(registry.Planner(), config.Source)
 	}
 	config.Source.FollowEverything()
 
