@@ -18,7 +18,7 @@ const module = "github.com/wherry-io/wherry/internal/"
 
 // layers lists the top-level packages, lowest first. One may import its own layer and those below.
 var layers = [][]string{
-	{"view", "reason", "plan", "version"},
+	{"view", "reason", "plan", "printable", "version"},
 	{"kind", "kinds"},
 	{"decide"},
 	{"migrate", "simulate", "why"},

@@ -15,6 +15,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/decide/pressure"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/reason"
 )
 
@@ -43,8 +44,8 @@ func newGuard() *guard {
 }
 
 func (g *guard) tick() {
-	signal(g.levelsDue)
-	signal(g.limitsDue)
+	latest.Wake(g.levelsDue)
+	latest.Wake(g.limitsDue)
 }
 
 func (g *guard) shortOfDisk() bool {
@@ -77,11 +78,11 @@ func (a *agent) watchLevels(ctx context.Context) {
 		a.note(ctx, short)
 		if !wasShort && a.guard.shortOfDisk() {
 			// Finished pods give up their containers next.
-			a.eachWorker(func(w *worker) { signal(w.wake) })
+			a.eachWorker(func(w *worker) { latest.Wake(w.wake) })
 			sleep(ctx, settleTime)
-			signal(a.guard.levelsDue)
+			latest.Wake(a.guard.levelsDue)
 		} else if slices.ContainsFunc(short, func(s pressure.Shortage) bool { return a.relieve(ctx, s) }) {
-			signal(a.guard.levelsDue)
+			latest.Wake(a.guard.levelsDue)
 		}
 	}
 }
@@ -91,7 +92,7 @@ func (a *agent) note(ctx context.Context, short []pressure.Shortage) {
 	after := before.After(short, time.Now())
 	if a.guard.state.Store(&after); !slices.Equal(before.Held(), after.Held()) {
 		klog.FromContext(ctx).Info("The node's pressure has changed", "conditions", after.Held())
-		signal(a.guard.changed)
+		latest.Wake(a.guard.changed)
 	}
 }
 

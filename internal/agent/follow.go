@@ -14,6 +14,7 @@ import (
 
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/survive"
 )
@@ -51,20 +52,12 @@ func sleep(ctx context.Context, d time.Duration) bool {
 	return ctx.Err() == nil
 }
 
-// signal leaves a note in a channel that has room for one.
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // followAPI starts a worker for each pod, and wakes it when the pod or one of its inputs changes.
 func (a *agent) followAPI(ctx context.Context) (cancel func()) {
 	wakeReaders := func(change plan.Change) {
 		a.eachWorker(func(w *worker) {
 			if w.reads(change.Key()) {
-				signal(w.wake)
+				latest.Wake(w.wake)
 			}
 		})
 	}
@@ -77,7 +70,7 @@ func (a *agent) followAPI(ctx context.Context) (cancel func()) {
 				a.offerRoom()
 			}
 			if podlife.IsStatic(pod) {
-				signal(a.staticsChanged)
+				latest.Wake(a.staticsChanged)
 				return
 			}
 			a.mu.Lock()

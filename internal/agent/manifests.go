@@ -21,6 +21,7 @@ import (
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/decide/staticpod"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -99,7 +100,7 @@ func (m *manifests) watch(ctx context.Context, changed chan<- struct{}) {
 			klog.FromContext(ctx).Error(err, "Changes to static pods may have been missed, so their folder is read again")
 			rested = time.After(savingTime)
 		case <-rested:
-			signal(changed)
+			latest.Wake(changed)
 		case <-ctx.Done():
 			_ = m.watcher.Close() // it was only read
 			return

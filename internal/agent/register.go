@@ -16,6 +16,7 @@ import (
 
 	"github.com/wherry-io/wherry/internal/kinds/coordination"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/loop"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/view"
@@ -36,7 +37,7 @@ func (a *agent) register(ctx context.Context, machine corev1.NodeStatus) {
 	changed := make(chan struct{}, 1)
 	defer a.Source.Subscribe(core.Node.Resource(), func(change plan.Change) {
 		if change.Key().Name == a.Name {
-			signal(changed)
+			latest.Wake(changed)
 		}
 	})()
 	if a.Source.AwaitKnown(ctx, core.Node.Key("", a.Name)) != nil {

@@ -13,6 +13,7 @@ import (
 
 	"github.com/wherry-io/wherry/internal/agent/crispec"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
+	"github.com/wherry-io/wherry/internal/latest"
 )
 
 // sized returns the pod with the size that the node grants it, and why that is not the one it asks for, if it is not.
@@ -42,7 +43,7 @@ func (w *worker) sized(pod *corev1.Pod) (*corev1.Pod, *podlife.ResizePending) {
 func (a *agent) offerRoom() {
 	a.eachWorker(func(w *worker) {
 		if w.wantsRoom.Load() {
-			signal(w.wake)
+			latest.Wake(w.wake)
 		}
 	})
 }

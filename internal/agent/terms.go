@@ -21,6 +21,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/decide/pressure"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/resolvconf"
 )
 
@@ -85,9 +86,9 @@ func (a *agent) followTerms(ctx context.Context) {
 			klog.FromContext(ctx).Error(err, "The node keeps the settings that it had")
 		}
 		a.logs.SetLimits(a.terms.Load().logLimits())
-		signal(a.termsChanged)
+		latest.Wake(a.termsChanged)
 		a.guard.tick()
-		a.eachWorker(func(w *worker) { signal(w.wake) })
+		a.eachWorker(func(w *worker) { latest.Wake(w.wake) })
 		if edited != told {
 			told = edited
 			a.tell(state.Notices()...)

@@ -14,6 +14,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/mounts"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/storage"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/loop"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/view"
@@ -56,7 +57,7 @@ func (a *agent) followStorage() (cancel func()) {
 	}
 	remount := func(w *worker) { w.tell(func(n *news) { n.remount = true }) }
 	a.Volumes.Notify(volume.Listener{
-		NodeChanged: func() { signal(a.volumesChanged) },
+		NodeChanged: func() { latest.Wake(a.volumesChanged) },
 		Remount: func(pod types.UID) {
 			if pod == "" {
 				eachUser(remount)
@@ -65,8 +66,8 @@ func (a *agent) followStorage() (cancel func()) {
 			}
 		},
 	})
-	signal(a.volumesChanged)
-	return a.Storage.Subscribe(plan.AnyResource, func(plan.Change) { eachUser(func(w *worker) { signal(w.wake) }) })
+	latest.Wake(a.volumesChanged)
+	return a.Storage.Subscribe(plan.AnyResource, func(plan.Change) { eachUser(func(w *worker) { latest.Wake(w.wake) }) })
 }
 
 // unmount drops a pod's volumes. Its own go first, since they show parts of the others.

@@ -17,6 +17,7 @@ import (
 	"github.com/wherry-io/wherry/internal/agent/serve"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/reason"
 	"github.com/wherry-io/wherry/internal/survive"
@@ -96,7 +97,7 @@ func (a *agent) startWorker(ctx context.Context, pod *corev1.Pod, gone bool) {
 		defer a.mu.Unlock()
 		delete(a.workers, pod.UID)
 		if len(a.statics) > 0 {
-			signal(a.staticsChanged)
+			latest.Wake(a.staticsChanged)
 		}
 	})
 }
@@ -113,7 +114,7 @@ func (w *worker) tell(change func(*news)) {
 	w.mu.Lock()
 	change(&w.news)
 	w.mu.Unlock()
-	signal(w.wake)
+	latest.Wake(w.wake)
 }
 
 func (w *worker) lookAgain() { w.tell(func(n *news) { n.stale = true }) }
@@ -150,7 +151,7 @@ func (w *worker) followInputs(ctx context.Context, pod *corev1.Pod) {
 		w.unfollow = append(w.unfollow, source.FollowOne(resource, key.Namespace, key.Name))
 		w.agent.running.Go(func() {
 			if source.AwaitKnown(ctx, key) == nil {
-				signal(w.wake)
+				latest.Wake(w.wake)
 			}
 		})
 	}

@@ -11,6 +11,7 @@ import (
 	genericserver "k8s.io/apiserver/pkg/server"
 	"k8s.io/apiserver/pkg/server/filters"
 	flowrequest "k8s.io/apiserver/pkg/util/flowcontrol/request"
+	"k8s.io/apiserver/pkg/warning"
 
 	"github.com/wherry-io/wherry/internal/apiserver/inprocess"
 )
@@ -33,7 +34,7 @@ func withFilters(api http.Handler, c *genericserver.Config) http.Handler {
 	next = endpointfilters.WithAudit(next, c.AuditBackend, c.AuditPolicyRuleEvaluator, c.LongRunningFunc)
 	stranger := endpointfilters.WithFailedAuthenticationAudit(endpointfilters.Unauthorized(c.Serializer), c.AuditBackend, c.AuditPolicyRuleEvaluator)
 	next = endpointfilters.WithAuthentication(next, c.Authentication.Authenticator, stranger, c.Authentication.APIAudiences, c.Authentication.RequestHeaderConfig)
-	next = endpointfilters.WithWarningRecorder(next)
+	next = endpointfilters.WithWarningRecorder(dropLateWarnings(next))
 	next = endpointfilters.WithLatencyTrackers(next)
 	next = hangUpAtDeadline(next, c.LongRunningFunc)
 	next = endpointfilters.WithRequestDeadline(next, c.AuditBackend, c.AuditPolicyRuleEvaluator, c.LongRunningFunc, c.Serializer, c.RequestTimeout)
@@ -42,6 +43,22 @@ func withFilters(api http.Handler, c *genericserver.Config) http.Handler {
 	next = endpointfilters.WithRequestReceivedTimestamp(next)
 	next = filters.WithPanicRecovery(next, c.RequestInfoResolver)
 	return endpointfilters.WithAuditInit(next)
+}
+
+// whileLive takes warnings for as long as its request lasts.
+type whileLive struct{ request context.Context }
+
+func (l whileLive) AddWarning(agent, text string) {
+	if l.request.Err() == nil {
+		warning.AddWarning(l.request, agent, text)
+	}
+}
+
+// dropLateWarnings keeps a write that the library carries on after its timeout from the headers of the answer.
+func dropLateWarnings(next http.Handler) http.Handler {
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		next.ServeHTTP(w, r.WithContext(warning.WithWarningRecorder(r.Context(), whileLive{r.Context()})))
+	})
 }
 
 // lastWords is how long a request that has run out of time may take to say so.
@@ -56,11 +73,18 @@ func hangUpAtDeadline(next http.Handler, longRunning request.LongRunningRequestC
 		}
 		growStack(0)
 		if !inprocess.Made(r.Context()) {
+			connection := http.NewResponseController(w)
+			// On HTTP/1, a read that fails after the body's end would cancel all later requests of the connection.
+			if deadline, has := r.Context().Deadline(); has && r.ProtoMajor == 1 && r.ContentLength != 0 {
+				_ = connection.SetReadDeadline(deadline)
+			}
 			hungUp := make(chan struct{})
 			stop := context.AfterFunc(r.Context(), func() {
 				defer close(hungUp)
-				connection := http.NewResponseController(w)
-				_, _ = connection.SetReadDeadline(time.Now()), connection.SetWriteDeadline(time.Now().Add(lastWords)) // it may be gone already
+				if r.ProtoMajor > 1 {
+					_ = connection.SetReadDeadline(time.Now())
+				}
+				_ = connection.SetWriteDeadline(time.Now().Add(lastWords)) // it may be gone already
 			})
 			defer func() {
 				if !stop() {

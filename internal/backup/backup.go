@@ -49,6 +49,8 @@ type Cluster struct {
 	ServiceCIDR netip.Prefix `json:"serviceCIDR"`
 	// Domain is empty for cluster.local.
 	Domain string `json:"domain,omitempty"`
+	// CloudProvider is empty unless it is external.
+	CloudProvider string `json:"cloudProvider,omitempty"`
 	// NodeName and NodeRange are those of the node on the server that made the backup, if it has one.
 	NodeName  string       `json:"nodeName,omitempty"`
 	NodeRange netip.Prefix `json:"nodeRange,omitzero"`

@@ -144,7 +144,7 @@ func gather(ctx context.Context, dir datadir.Dir) (*backup.Backup, error) {
 	}
 	made := &backup.Backup{Cluster: backup.Cluster{
 		Made: time.Now().UTC().Truncate(time.Second), Authority: string(exported),
-		PodCIDR: settings.PodCIDR, ServiceCIDR: settings.ServiceCIDR, Domain: settings.Domain,
+		PodCIDR: settings.PodCIDR, ServiceCIDR: settings.ServiceCIDR, Domain: settings.Domain, CloudProvider: settings.CloudProvider,
 		NodeName: settings.NodeName, NodeRange: node.RememberedRange(nodeConfig(dir, settings)),
 	}}
 	if settings.Etcd.URLs != "" {

@@ -14,6 +14,7 @@ import (
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/config/convert"
 	"github.com/wherry-io/wherry/internal/image"
+	"github.com/wherry-io/wherry/internal/printable"
 )
 
 func configCommand() *cobra.Command {
@@ -101,7 +102,7 @@ func forTerminal(err error) error {
 	}
 	lines := strings.Split(err.Error(), "\n")
 	for i, line := range lines {
-		lines[i] = printable(line)
+		lines[i] = printable.Line(line)
 	}
 	return errors.New(strings.Join(lines, "\n"))
 }
@@ -127,7 +128,7 @@ func migrateConfigs(paths []string) error {
 			fmt.Fprintf(os.Stderr, "\n%s:\n", heading)
 		}
 		for _, note := range notes {
-			fmt.Fprintf(os.Stderr, "  %s\n", printable(note.String()))
+			fmt.Fprintf(os.Stderr, "  %s\n", printable.Line(note.String()))
 		}
 	}
 	tell("No counterpart, and left out", result.Lost)

@@ -21,6 +21,7 @@ import (
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/decide/needs"
 	"github.com/wherry-io/wherry/internal/image"
+	"github.com/wherry-io/wherry/internal/printable"
 	"github.com/wherry-io/wherry/internal/source/files"
 	"github.com/wherry-io/wherry/internal/why/world"
 )
@@ -40,13 +41,13 @@ func imagesNeededBy(paths []string) (needed neededImages, _ error) {
 		return needed, err
 	}
 	var problems []error
-	at := func(p world.Position) string { return printable(fmt.Sprintf("%s:%d", p.File, p.Line)) }
+	at := func(p world.Position) string { return printable.Line(fmt.Sprintf("%s:%d", p.File, p.Line)) }
 	for _, flaw := range inventory.Flaws {
 		switch flaw.Kind {
 		case world.Malformed:
-			problems = append(problems, fmt.Errorf("%s: %s", at(flaw.At), printable(flaw.Problem)))
+			problems = append(problems, fmt.Errorf("%s: %s", at(flaw.At), printable.Line(flaw.Problem)))
 		case world.Skipped:
-			fmt.Fprintf(os.Stderr, "Passed over %s: %s.\n", printable(flaw.At.File), flaw.Problem)
+			fmt.Fprintf(os.Stderr, "Passed over %s: %s.\n", printable.Line(flaw.At.File), flaw.Problem)
 		}
 	}
 	for _, item := range inventory.Items {

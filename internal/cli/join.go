@@ -7,11 +7,13 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/config"
@@ -39,6 +41,8 @@ type nodeSession struct {
 	member   *member.Member
 	// invitation is set if this run has used a token.
 	invitation *member.Invitation
+	// inDoubt is set if the server may have made the Node, though the join failed.
+	inDoubt bool
 	// unanswered is why a node that has joined before has not heard from a server at this start.
 	unanswered error
 }
@@ -90,6 +94,11 @@ func (s *nodeSession) check() (err error) {
 	}
 	if s.marks, err = s.options.marks.parse(); err != nil {
 		return err
+	}
+	for key, flagged := range s.marks.Labels {
+		if filed, both := s.configured.Node.Labels[key]; both && filed != flagged {
+			return fmt.Errorf("the label %s is %q on the command line and %q in node.labels: give it once", key, flagged, filed)
+		}
 	}
 	taints, _ := config.ParseTaints("", s.configured.Node.Taints) // reading has checked them
 	s.marks = s.marks.Over(marks.Marks{Labels: s.configured.Node.Labels, Taints: taints})
@@ -192,7 +201,11 @@ func (s *nodeSession) join(ctx context.Context, token enrol.Token) error {
 	}
 	asked := enrol.Request{Node: s.settings.NodeName, Marks: marks.Marks{Taints: machine.RegisteredTaints()}.Over(s.marks)}
 	s.member, err = invitation.Join(ctx, memberFiles(s.dir), asked)
-	return err
+	if refusal, is := errors.AsType[*apierrors.StatusError](err); err == nil || is && refusal.Status().Code < http.StatusInternalServerError {
+		return err
+	}
+	s.inDoubt = true
+	return fmt.Errorf("%w\nThe Node may have been made, so its key is kept: run the same command again, or give up with %q", err, suggest(s.dir, "down --purge"))
 }
 
 func (s *nodeSession) machine(ctx context.Context) node.Config {
@@ -214,6 +227,9 @@ func (s *nodeSession) machine(ctx context.Context) node.Config {
 
 // undo leaves the cluster, the host and the folder as a start that failed found them.
 func (s *nodeSession) undo(ctx context.Context) error {
+	if s.inDoubt {
+		return nil
+	}
 	var withdrawn error
 	if s.invitation != nil && s.member != nil {
 		if err := s.invitation.Withdraw(context.WithoutCancel(ctx), s.member); err != nil {

@@ -23,6 +23,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/system"
 	"github.com/wherry-io/wherry/internal/node"
 	"github.com/wherry-io/wherry/internal/pki"
+	"github.com/wherry-io/wherry/internal/printable"
 	"github.com/wherry-io/wherry/internal/store"
 	"github.com/wherry-io/wherry/internal/store/etcd"
 )
@@ -87,6 +88,9 @@ func (r *restoration) run(ctx context.Context, path string) (err error) {
 		return nil
 	}
 	if err := r.settle(); err != nil {
+		return err
+	}
+	if err := r.leaveEtcd(ctx); err != nil {
 		return err
 	}
 	place := "the embedded store in " + string(r.dir)
@@ -179,6 +183,7 @@ func (r *restoration) settle() (err error) {
 	}
 	from, settings := r.backup.Cluster, r.before
 	settings.PodCIDR, settings.ServiceCIDR, settings.Domain, settings.Restoring = from.PodCIDR, from.ServiceCIDR, from.Domain, false
+	settings.CloudProvider = cmp.Or(settings.CloudProvider, from.CloudProvider)
 	settings.NodeName = cmp.Or(settings.NodeName, r.configured.Node.Name, from.NodeName)
 	if settings.Etcd = (datadir.Etcd{}); !r.options.embedded {
 		if settings.Etcd, err = r.options.etcd.settle(r.options.given, r.configured.Etcd, r.before.Etcd); err != nil {
@@ -199,6 +204,22 @@ func (r *restoration) settle() (err error) {
 		return fmt.Errorf("%s holds another cluster: add --overwrite to lose that, or choose another --data-dir", r.dir)
 	case r.before.NodeUp && !same:
 		return fmt.Errorf("the cluster in %s may still have containers: stop them with %q first", r.dir, suggest(r.dir, "down"))
+	}
+	return nil
+}
+
+// leaveEtcd refuses to make a second live cluster with the same authority. An etcd that is gone is a reason to leave it.
+func (r *restoration) leaveEtcd(ctx context.Context) error {
+	if r.before.Etcd.URLs == "" || r.settings.Etcd.URLs != "" {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, statusLimit)
+	defer cancel()
+	servers, _ := liveServers(ctx, etcd.Config(r.before.Etcd))
+	for _, server := range servers {
+		if server.ID != serverID(r.dir) {
+			return fmt.Errorf("the server %s still runs this cluster on etcd: stop it first", printable.Line(server.ID))
+		}
 	}
 	return nil
 }

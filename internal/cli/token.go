@@ -34,6 +34,7 @@ import (
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/network"
+	"github.com/wherry-io/wherry/internal/printable"
 	"github.com/wherry-io/wherry/internal/view"
 )
 
@@ -261,7 +262,7 @@ func (t tokens) list(ctx context.Context) error {
 		}
 		cells := []string{grant.ID, expiry(grant), strings.Join(joined[grant.ID], ","), strings.Join(marks, ","), grant.Description}
 		for i, cell := range cells {
-			cells[i] = cmp.Or(printable(cell), "-")
+			cells[i] = cmp.Or(printable.Line(cell), "-")
 		}
 		rows = append(rows, strings.Join(cells, "\t"))
 	}

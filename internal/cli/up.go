@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 	"os"
 	"os/signal"
 	"sync"
@@ -15,12 +16,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
-	"k8s.io/client-go/rest"
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"k8s.io/klog/v2"
 
-	"github.com/wherry-io/wherry/internal/atomicfile"
+	"github.com/wherry-io/wherry/internal/client"
 	"github.com/wherry-io/wherry/internal/cluster"
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/datadir"
@@ -188,6 +186,9 @@ func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	}
 	config := cluster.Config{Settings: s.configured, Listener: s.listener, PodCIDR: s.settings.PodCIDR, ServiceCIDR: s.settings.ServiceCIDR, Domain: s.settings.Domain}
 	config.HostAddress = network.HostAddress
+	if pinned, err := netip.ParseAddr(s.configured.Node.Address); err == nil {
+		config.HostAddress = func() netip.Addr { return pinned }
+	}
 	if config.Authority, err = pki.OpenAuthority(s.dir.Authority()); err != nil {
 		return err
 	}
@@ -215,7 +216,7 @@ func (s *session) start(ctx context.Context, lock *datadir.Lock) (err error) {
 	if s.cluster, err = cluster.Start(ctx, config); err != nil {
 		return err
 	}
-	return writeKubeconfig(s.dir, s.cluster.Admin)
+	return client.WriteKubeconfig(s.dir.Kubeconfig(), s.cluster.Admin)
 }
 
 // prepareNode sets the host up while the API server starts.
@@ -254,21 +255,6 @@ func configuredNode(dir datadir.Dir, kept datadir.Settings, configured config.No
 	return machine
 }
 
-func writeKubeconfig(dir datadir.Dir, admin *rest.Config) error {
-	const name = "wherry"
-	data, err := clientcmd.Write(clientcmdapi.Config{
-		CurrentContext: name,
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: admin.Host, CertificateAuthorityData: admin.CAData}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: admin.CertData, ClientKeyData: admin.KeyData}},
-	})
-	if err != nil {
-		return err
-	}
-	// Each start writes it anew.
-	return atomicfile.WriteVolatile(dir.Kubeconfig(), data, 0o600)
-}
-
 func (s *session) announce(took time.Duration) error {
 	parts := "with no node"
 	if !s.options.noNode {
@@ -285,6 +271,9 @@ func (s *session) announce(took time.Duration) error {
   Something stuck? %s
   Stop it:         %s
 `, s.cluster.Admin.Host, parts, suggest(s.dir, "kubectl get pods"), shellQuote(s.dir.Kubeconfig()), suggest(s.dir, "why"), stop)
+	if stranded := s.cluster.Stranded(); stranded > 0 {
+		fmt.Fprintf(os.Stderr, "\nwherry: warning: the API listens only on loopback, where its joined nodes (%d) cannot reach it: start it with --listen 0.0.0.0:6443\n", stranded)
+	}
 	klog.InfoS("The cluster is up", "took", took)
 	if !s.options.detach {
 		return nil

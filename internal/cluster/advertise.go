@@ -6,7 +6,9 @@ import (
 	"slices"
 
 	"github.com/wherry-io/wherry/internal/client"
+	"github.com/wherry-io/wherry/internal/decide/enrol"
 	"github.com/wherry-io/wherry/internal/decide/system"
+	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/loop"
 )
 
@@ -44,4 +46,18 @@ func (c *Cluster) publishServers(ctx context.Context, servers ...netip.AddrPort)
 	keeper.Wake(system.ServersKey)
 	keeper.Run(ctx)
 	return nil
+}
+
+// Stranded counts the joined nodes that have no way to this server, and no other server to go to.
+func (c *Cluster) Stranded() (count int) {
+	if c.config.Shared != nil || !addressesOf(c.config).listening.Addr().IsLoopback() {
+		return 0
+	}
+	nodes, _ := core.Node.List(c.server.Source, "")
+	for _, node := range nodes {
+		if enrol.Joined(node) {
+			count++
+		}
+	}
+	return count
 }

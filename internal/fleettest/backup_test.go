@@ -119,6 +119,7 @@ func TestABackupMovesAClusterToEtcdAndBack(t *testing.T) {
 	// The other machine takes the first one's place, with no etcd.
 	path, objects = backUp(t, first)
 	first.Wherry("down")
+	expectRefusal(t, first, "still runs this cluster on etcd", "restore", path, "--overwrite", "--embedded")
 	second.Wherry("down", "--purge")
 	move(t, second, path, objects)
 	members.kill(second)

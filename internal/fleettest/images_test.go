@@ -297,7 +297,7 @@ func TestAPushRollsAnApplicationOut(t *testing.T) {
 		u.run(ask("list-tags", "reader", "shop/app"), `"live"`)
 	})
 	u.step("the registry's own node pulls, and another project once it may", func(u imageUser) {
-		u.run(`oc -n rival run app --image `+inside+`/shop/app:live --image-pull-policy Always --overrides {"spec":{"nodeName":"infra"}}`, "created")
+		u.run(`oc -n rival run app --image `+inside+`/shop/app:live --overrides {"spec":{"nodeName":"infra"}}`, "created")
 		u.await("why -n rival", `ImageStreamPullDenied`)
 		u.run("oc -n rival delete pod app --now", "deleted")
 		u.run("oc -n shop policy add-role-to-user system:image-puller system:serviceaccount:rival:default", "added")

@@ -99,6 +99,24 @@ func TestAJoinThatFailsLeavesNothing(t *testing.T) {
 	expectText(t, node.Wherry("image", "list"), `busybox`)
 }
 
+func TestAJoinInDoubtGoesOnWithItsKey(t *testing.T) {
+	t.Parallel()
+	fleet := fleettest.New(t)
+	server, node := fleet.Add("server"), fleet.Add("node")
+	server.Wherry("up", "--detach", "--no-node", "--listen", "0.0.0.0:6443")
+	server.Apply(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: absent}, webhooks: [{
+  name: absent.example.test, sideEffects: None, admissionReviewVersions: [v1], clientConfig: {url: "https://127.0.0.1:1"},
+  rules: [{operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [nodes]}]}]}`)
+	line := append(server.JoinLine(), "--detach")
+	expectRefusal(t, node, `its key is kept`, "join", line...)
+	node.Run("test", "-s", node.DataDir+"/identity.json")
+	server.Wherry("kubectl", "delete", "validatingwebhookconfiguration", "absent")
+	expectText(t, node.Wherry("join", line...), `The node node is ready`)
+
+	server.Wherry("down")
+	expectText(t, server.Run("sh", "-c", `wherry up --detach --no-node --data-dir "$0" 2>&1`, server.DataDir), `joined nodes \(1\) cannot reach it`)
+}
+
 func TestNodesFollowChangesOfAddress(t *testing.T) {
 	t.Parallel()
 	fleet := fleettest.New(t)

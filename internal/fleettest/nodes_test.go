@@ -188,6 +188,7 @@ func (f four) aNodeReadsOnlyItsOwnSecrets() {
 	expectRefusal(f.T, f.b, `Forbidden.*system:node:b.*no relationship found between node 'b' and this object`, "kubectl", "get", "secret", "of-a")
 	expectRefusal(f.T, f.b, `Forbidden.*must name the one object`, "kubectl", "get", "secrets", "-n", "kube-system")
 	expectRefusal(f.T, f.b, `Forbidden.*not allowed to modify node "a"`, "kubectl", "label", "node", "a", "x=y")
+	expectRefusal(f.T, f.b, `Forbidden.*not allowed to modify finalizers`, "kubectl", "patch", "node", "b", "-p", `{"metadata": {"finalizers": ["example.test/stay"]}}`)
 	f.kubectl("delete", "pod/keeper", "pvc/of-a")
 	f.server.Await(`\A\z`, "get", "pv", "-o", "name")
 }

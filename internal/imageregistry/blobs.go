@@ -20,6 +20,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/streams"
 	"github.com/wherry-io/wherry/internal/image/describe"
 	"github.com/wherry-io/wherry/internal/kinds/openshift"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/view"
@@ -128,26 +129,19 @@ func (b *blobs) isFresh(repo repository, d digest) bool {
 	return time.Since(b.fresh[link{repo, d}]) < pushTime
 }
 
-func signal(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
-}
-
 // sweepUnused sweeps when an Image goes, and when what was too young to go is so no more, until ctx ends.
 func (b *blobs) sweepUnused(ctx context.Context, source *live.Source) {
 	gone := make(chan struct{}, 1)
 	source.Follow(openshift.Image.Resource())
 	defer source.Subscribe(openshift.Image.Resource(), func(change plan.Change) {
 		if change.New == nil {
-			signal(gone)
+			latest.Wake(gone)
 		}
 	})()
 	if source.Sync(ctx, openshift.Image.Resource()) != nil {
 		return
 	}
-	signal(gone)
+	latest.Wake(gone)
 	for again := (<-chan time.Time)(nil); ; {
 		select {
 		case <-ctx.Done():
@@ -158,7 +152,7 @@ func (b *blobs) sweepUnused(ctx context.Context, source *live.Source) {
 			}
 		case <-again:
 			again = nil
-			signal(gone)
+			latest.Wake(gone)
 		case <-gone:
 			waiting, err := b.sweep(source, time.Now())
 			if err != nil {

@@ -46,13 +46,19 @@ func newHandler(r *registry) http.Handler {
 		},
 	})
 	return http.HandlerFunc(func(w http.ResponseWriter, request *http.Request) {
+		connection := http.NewResponseController(w)
+		if request.ContentLength != 0 {
+			// The server reads a body that nobody has asked for.
+			_ = connection.SetReadDeadline(time.Now().Add(silence))
+		}
+		w = patientAnswer{w, connection}
 		w.Header().Set("Docker-Distribution-API-Version", "registry/2.0")
 		w.Header().Set("X-Content-Type-Options", "nosniff")
 		who, err := r.cluster.authenticate(request.Context(), tokenOf(request))
 		if errors.Is(err, ociregistry.ErrUnauthorized) {
 			w.Header().Set("WWW-Authenticate", `Basic realm="wherry"`)
 		}
-		request.Body = patientBody{request.Body, http.NewResponseController(w)}
+		request.Body = patientBody{request.Body, connection}
 		// The library reads a manifest into memory, and a blob never.
 		if parts := strings.Split(request.URL.Path, "/"); len(parts) > 2 && parts[len(parts)-2] == "manifests" {
 			request.Body = http.MaxBytesReader(w, request.Body, describe.MaxDocument)
@@ -90,4 +96,18 @@ func (b patientBody) Read(p []byte) (int, error) {
 		return 0, err
 	}
 	return b.ReadCloser.Read(p)
+}
+
+// patientAnswer gives up on a client that has stopped reading.
+type patientAnswer struct {
+	http.ResponseWriter
+	connection *http.ResponseController
+}
+
+func (a patientAnswer) Write(p []byte) (int, error) {
+	if err := a.connection.SetWriteDeadline(time.Now().Add(silence)); err != nil {
+		return 0, err
+	}
+	defer func() { _ = a.connection.SetWriteDeadline(time.Time{}) }() // it would outlast the request
+	return a.ResponseWriter.Write(p)
 }

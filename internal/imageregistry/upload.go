@@ -16,6 +16,8 @@ import (
 
 	"cuelabs.dev/go/oci/ociregistry"
 	"golang.org/x/sys/unix"
+
+	"github.com/wherry-io/wherry/internal/latest"
 )
 
 const (
@@ -68,7 +70,7 @@ func (b *blobs) begin(repo repository) (*chunk, error) {
 		return nil, err
 	}
 	b.uploads[u.id] = u
-	signal(b.begun)
+	latest.Wake(b.begun)
 	return &chunk{upload: u}, nil
 }
 

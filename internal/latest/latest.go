@@ -45,3 +45,11 @@ func (v *Value[T]) Follow(ctx context.Context, use func(T)) {
 		}
 	}
 }
+
+// Wake leaves a token in a channel that has room for one, unless one is there.
+func Wake(c chan<- struct{}) {
+	select {
+	case c <- struct{}{}:
+	default:
+	}
+}

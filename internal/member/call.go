@@ -8,14 +8,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"strings"
 	"time"
-	"unicode"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/wherry-io/wherry/internal/decide/enrol"
+	"github.com/wherry-io/wherry/internal/printable"
 )
 
 const callLimit = 15 * time.Second
@@ -60,15 +59,8 @@ func send[T any](ctx context.Context, c call) (answer T, _ error) {
 	case response.StatusCode == http.StatusOK && decoder.Decode(&answer) == nil:
 		return answer, nil
 	case response.StatusCode != http.StatusOK && decoder.Decode(&status) == nil && status.Message != "":
-		status.Message = strings.Map(printable, status.Message)
+		status.Message = printable.Line(status.Message)
 		return answer, &apierrors.StatusError{ErrStatus: status}
 	}
 	return answer, fmt.Errorf("%w (HTTP status %d)", errNotWherry, response.StatusCode)
-}
-
-func printable(r rune) rune {
-	if unicode.IsPrint(r) {
-		return r
-	}
-	return ' '
 }

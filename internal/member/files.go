@@ -7,10 +7,10 @@ import (
 	"io/fs"
 	"os"
 
-	"k8s.io/client-go/tools/clientcmd"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
+	"k8s.io/client-go/rest"
 
 	"github.com/wherry-io/wherry/internal/atomicfile"
+	"github.com/wherry-io/wherry/internal/client"
 	"github.com/wherry-io/wherry/internal/decide/enrol"
 	"github.com/wherry-io/wherry/internal/pki"
 )
@@ -63,18 +63,7 @@ func (f Files) write(kept record) error {
 }
 
 func (f Files) writeKubeconfig(kept record, server string) error {
-	const name = "wherry"
-	data, err := clientcmd.Write(clientcmdapi.Config{
-		CurrentContext: name,
-		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: name}},
-		Clusters: map[string]*clientcmdapi.Cluster{name: {
-			Server: "https://" + server, TLSServerName: enrol.ServerName, CertificateAuthorityData: []byte(kept.Authority.Certificate),
-		}},
-		AuthInfos: map[string]*clientcmdapi.AuthInfo{name: {ClientCertificateData: []byte(kept.Client), ClientKeyData: []byte(kept.Key)}},
-	})
-	if err != nil {
-		return err
-	}
-	// Each start writes it anew.
-	return atomicfile.WriteVolatile(f.Kubeconfig, data, 0o600)
+	return client.WriteKubeconfig(f.Kubeconfig, &rest.Config{Host: "https://" + server, TLSClientConfig: rest.TLSClientConfig{
+		ServerName: enrol.ServerName, CAData: []byte(kept.Authority.Certificate), CertData: []byte(kept.Client), KeyData: []byte(kept.Key),
+	}})
 }

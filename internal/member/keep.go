@@ -16,6 +16,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/discovery"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/pki"
 	"github.com/wherry-io/wherry/internal/plan"
 	"github.com/wherry-io/wherry/internal/source/live"
@@ -67,7 +68,7 @@ func (m *Member) Keep(ctx context.Context, podCIDR netip.Prefix) error {
 		default:
 		}
 		if failing {
-			note(m.refused)
+			latest.Wake(m.refused)
 		}
 	}
 	return nil
@@ -91,7 +92,7 @@ func (m *Member) followServers(ctx context.Context, api *client.Client, podCIDR 
 	source := live.New(api)
 	defer source.Close()
 	changed := make(chan struct{}, 1)
-	defer source.Subscribe(discovery.EndpointSlice.Resource(), func(plan.Change) { note(changed) })()
+	defer source.Subscribe(discovery.EndpointSlice.Resource(), func(plan.Change) { latest.Wake(changed) })()
 	source.FollowWhere(discovery.EndpointSlice.Resource(), fields.OneTermEqualSelector("metadata.namespace", metav1.NamespaceDefault))
 	for {
 		select {

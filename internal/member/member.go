@@ -14,6 +14,7 @@ import (
 	"k8s.io/client-go/rest"
 
 	"github.com/wherry-io/wherry/internal/decide/enrol"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/pki"
 )
 
@@ -57,16 +58,8 @@ func newMember(files Files, kept record) (_ *Member, err error) {
 	if len(kept.Servers) == 0 {
 		return nil, errors.New("it names no server")
 	}
-	m.servers = newServers(kept.Servers, trusting(m.authority, m.client), func() { note(m.refused) })
+	m.servers = newServers(kept.Servers, trusting(m.authority, m.client), func() { latest.Wake(m.refused) })
 	return m, m.hold(kept.Certificates)
-}
-
-// note leaves a note in a channel that has room for one.
-func note(c chan<- struct{}) {
-	select {
-	case c <- struct{}{}:
-	default:
-	}
 }
 
 // hold puts certificates to use.

@@ -11,6 +11,8 @@ import (
 
 	"k8s.io/client-go/util/connrotation"
 	"k8s.io/klog/v2"
+
+	"github.com/wherry-io/wherry/internal/latest"
 )
 
 const (
@@ -73,7 +75,7 @@ func (s *servers) use(address string) {
 	defer s.mu.Unlock()
 	if s.current != address {
 		s.current = address
-		note(s.moved)
+		latest.Wake(s.moved)
 	}
 }
 

@@ -108,6 +108,12 @@ func configStrategy(spec field) {
 		for _, name := range []string{"maxSurge", "maxUnavailable"} {
 			used.in(name).moveTo(strategy.in("rollingUpdate", name))
 		}
+		surge, unavailable := strategy.in("rollingUpdate", "maxSurge"), strategy.in("rollingUpdate", "maxUnavailable")
+		for _, pair := range [][2]field{{surge, unavailable}, {unavailable, surge}} {
+			if given, absent := pair[0], pair[1]; given.given() && !given.isZero() && given.text() != "0%" && !absent.given() && absent.set(0) {
+				absent.note(Pinned, "%s was 0, where a Deployment's is 25%%", absent.name())
+			}
+		}
 	}
 	if timeout := used.in("timeoutSeconds"); timeout.moveTo(spec.in("progressDeadlineSeconds")) {
 		timeout.note(Rewritten, "timeoutSeconds is now spec.progressDeadlineSeconds")

@@ -107,7 +107,7 @@ func (n *Node) run(ctx context.Context, link member.Link) error {
 	defer storage.Close()
 	// These load while the range is settled.
 	everything.Follow(core.Service.Resource(), discovery.EndpointSlice.Resource())
-	if err := n.settleRange(ctx, asNode, everything); ctx.Err() != nil {
+	if err := n.settleRange(ctx, asNode, everything, link.Marker != nil); ctx.Err() != nil {
 		return nil
 	} else if err != nil {
 		return err

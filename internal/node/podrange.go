@@ -20,6 +20,7 @@ import (
 	"github.com/wherry-io/wherry/internal/atomicfile"
 	"github.com/wherry-io/wherry/internal/client"
 	"github.com/wherry-io/wherry/internal/config"
+	"github.com/wherry-io/wherry/internal/decide/enrol"
 	"github.com/wherry-io/wherry/internal/decide/mesh"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/loop"
@@ -68,13 +69,16 @@ func (c Config) rememberRange(part netip.Prefix) error {
 
 // settleRange returns once the node has a range that no other has, and its network is up. nodes must
 // be able to see every Node.
-func (n *Node) settleRange(ctx context.Context, asNode *client.Client, nodes *live.Source) error {
+func (n *Node) settleRange(ctx context.Context, asNode *client.Client, nodes *live.Source, onServer bool) error {
 	c := n.config
 	nodes.Follow(core.Node.Resource())
 	if err := nodes.Sync(ctx, core.Node.Resource()); err != nil {
 		return err
 	}
 	own, _ := core.Node.Get(nodes, "", c.Name)
+	if onServer && enrol.Joined(own) {
+		return fmt.Errorf("a machine that has joined is the node %s: give this one another name with node.name in the configuration, or delete that Node", c.Name)
+	}
 	had, known := c.podRange()
 	if known && (mesh.RangeOf(own) == had || !mesh.RangeOf(own).IsValid() && !mesh.Taken(nodes, had)) {
 		return nil

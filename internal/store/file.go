@@ -206,7 +206,7 @@ func (f *file) appendToJournal(changes []*change) (saved bool) {
 	}) != nil {
 		return false
 	}
-	j.used, j.pending = j.used+int64(len(frame)), append(j.pending, changes...)
+	j.took(frame, changes...)
 	return true
 }
 
@@ -257,8 +257,12 @@ func rewrite(tx *bolt.Tx, all []*change) (total uint64, err error) {
 
 // probe finds out whether the disk takes writes.
 func (f *file) probe() error {
+	size := int64(probeSize)
+	if f.journal != nil {
+		size += 2 * f.journal.used // the next write must first empty it
+	}
 	err := f.update(func(tx *bolt.Tx) error {
-		return tx.Bucket([]byte(metaBucket)).Put([]byte(probeKey), make([]byte, probeSize))
+		return tx.Bucket([]byte(metaBucket)).Put([]byte(probeKey), make([]byte, size))
 	})
 	if err != nil {
 		return err

@@ -5,7 +5,7 @@ import (
 	"crypto/rand"
 	"encoding/binary"
 	"hash/crc32"
-	"os"
+	"io"
 
 	bolt "go.etcd.io/bbolt"
 )
@@ -16,7 +16,7 @@ import (
 //
 //	meta     "format"  2, while there is a journal
 //	         "mark"    crc32(4) random(8), which begins each frame, and which no object can imitate
-//	journal  "frames"  one page, and then frames from the start of the next
+//	journal  "frames"  one page, and then frames from the start of the next, each at the start of a block
 //
 //	frame    mark(8) crc32(4) length(4) firstRevision(8) change...
 //	change   deleted(1) length(4) and an entry as in the bucket of objects
@@ -27,6 +27,8 @@ const (
 	framesKey     = "frames"
 	markKey       = "mark"
 
+	// blockSize keeps frames apart: a power cut may tear the whole of a block that is being written.
+	blockSize        = 4096
 	journalSize      = 1 << 20
 	markSize         = 8
 	frameHeaderSize  = markSize + 16
@@ -115,6 +117,18 @@ func (j *journal) frame(changes []*change) []byte {
 	return frame
 }
 
+// took notes a frame that is on disk. Of what a change replaces, only its place is needed.
+func (j *journal) took(frame []byte, changes ...*change) {
+	j.used += int64(len(frame)+blockSize-1) / blockSize * blockSize
+	for _, c := range changes {
+		kept := &change{table: c.table, revision: c.revision, after: c.after}
+		if c.before != nil {
+			kept.before = &record{key: c.before.key, revision: c.before.revision}
+		}
+		j.pending = append(j.pending, kept)
+	}
+}
+
 // frameAt returns the sound frame at the start of data, if there is one. It may be from an earlier round.
 func frameAt(data []byte) (frame []byte, firstRevision uint64) {
 	if len(data) < frameHeaderSize {
@@ -129,7 +143,7 @@ func frameAt(data []byte) (frame []byte, firstRevision uint64) {
 
 // replay hands the changes after a revision to apply. A broken frame at the end
 // is a commit that was never answered. One with later frames behind it is damage.
-func (j *journal) replay(file *os.File, revision uint64, apply func(prefix string, r *record, deleted bool) *change) error {
+func (j *journal) replay(file io.ReaderAt, revision uint64, apply func(prefix string, r *record, deleted bool) *change) error {
 	data := make([]byte, journalSize)
 	if _, err := file.ReadAt(data, j.start); err != nil {
 		return err
@@ -139,6 +153,7 @@ func (j *journal) replay(file *os.File, revision uint64, apply func(prefix strin
 		if first != revision+1 || !bytes.HasPrefix(frame, j.mark) {
 			break
 		}
+		var changes []*change
 		for body := frame[frameHeaderSize:]; len(body) > 0; {
 			if len(body) < changeHeaderSize || int64(binary.BigEndian.Uint32(body[1:])) > int64(len(body)-changeHeaderSize) {
 				return damaged("its journal cannot be read")
@@ -149,9 +164,9 @@ func (j *journal) replay(file *os.File, revision uint64, apply func(prefix strin
 			if err != nil {
 				return err
 			}
-			j.pending, body = append(j.pending, apply(prefix, r, body[0] != 0)), body[end:]
+			changes, body = append(changes, apply(prefix, r, body[0] != 0)), body[end:]
 		}
-		j.used += int64(len(frame))
+		j.took(frame, changes...)
 	}
 	for rest := data[j.used:]; ; rest = rest[1:] {
 		at := bytes.Index(rest, j.mark)

@@ -2,8 +2,10 @@ package store
 
 import (
 	"bytes"
+	"encoding/binary"
 	"errors"
 	"fmt"
+	"hash/crc32"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
@@ -79,6 +81,9 @@ func TestATornLastCommitIsDroppedAndAnEarlierOneIsDamage(t *testing.T) {
 	p.set("ns/b", "under way")
 	data := crashed(t, path)
 	for at := int64(0); at < db.file.journal.used; at += 7 {
+		if frame, _ := frameAt(data[j.start+at/blockSize*blockSize:]); at%blockSize >= int64(len(frame)) {
+			continue // nothing is kept between frames
+		}
 		altered := slices.Clone(data)
 		altered[j.start+at] ^= 4
 		switch got, err := reopened(t, altered); {
@@ -89,14 +94,34 @@ func TestATornLastCommitIsDroppedAndAnEarlierOneIsDamage(t *testing.T) {
 		}
 	}
 	altered := slices.Clone(data)
+	clear(altered[j.start+j.used/blockSize*blockSize:][:blockSize])
+	if got, err := reopened(t, altered); !slices.Equal(got, answered) {
+		t.Errorf("a tear of the whole block gives %q, %v", got, err)
+	}
+	altered = slices.Clone(data)
 	for at := 0; at < len(data); at += os.Getpagesize() {
-		if found := bytes.Index(data[at:][:os.Getpagesize()], j.mark); found >= 0 && int64(at) != j.start {
+		if found := bytes.Index(data[at:][:os.Getpagesize()], j.mark); found >= 0 && (int64(at) < j.start || int64(at) >= j.start+journalSize) {
 			altered[at+found]++
 		}
 	}
 	if _, err := reopened(t, altered); !errors.Is(err, ErrDamaged) {
 		t.Errorf("another mark gives %v", err)
 	}
+}
+
+func FuzzJournal(f *testing.F) {
+	f.Add([]byte{0, 0, 0, 0, 1, 0})
+	f.Add(appendRecord([]byte{1, 0, 0, 0, recordHeaderSize + 2}, "/", &record{key: "/a", revision: 1}))
+	f.Fuzz(func(t *testing.T, changes []byte) {
+		j := journal{mark: []byte("12345678")}
+		// The frame is sound, or no search would get past its checksum.
+		frame := slices.Concat(j.mark, make([]byte, 4), binary.BigEndian.AppendUint32(nil, uint32(frameHeaderSize+len(changes))), revisionKey(1), changes)
+		binary.BigEndian.PutUint32(frame[markSize:], crc32.ChecksumIEEE(frame[markSize+4:]))
+		err := j.replay(bytes.NewReader(append(frame, make([]byte, journalSize)...)), 0, func(_ string, r *record, _ bool) *change { return &change{after: r} })
+		if err != nil && !errors.Is(err, ErrDamaged) || err == nil && len(changes) > 0 && len(frame) <= journalSize && len(j.pending) == 0 {
+			t.Errorf("got %d changes, %v", len(j.pending), err)
+		}
+	})
 }
 
 func TestOnlyAFileWithAJournalNeedsANewerRelease(t *testing.T) {

@@ -14,7 +14,7 @@ const leastJump = time.Second
 // listeners share one goroutine, which runs only while there are any.
 var listeners struct {
 	sync.Mutex
-	all  map[*func()]struct{}
+	all map[*func()]struct{}
 	// stop returns once the goroutine has ended.
 	stop func()
 }
@@ -55,9 +55,12 @@ func watch(ctx context.Context) {
 		Await(ctx, last.AddDate(1, 0, 0))
 		now := time.Now()
 		// Round(0) drops the reading of the clock that never jumps.
-		if jump := now.Round(0).Sub(last.Round(0)) - now.Sub(last); jump.Abs() >= leastJump {
+		if jumped(now.Round(0).Sub(last.Round(0)), now.Sub(last)) {
 			Jumped()
 		}
 		last = now
 	}
 }
+
+// jumped compares what the time of day has moved by with the time that has passed.
+func jumped(moved, passed time.Duration) bool { return (moved - passed).Abs() >= leastJump }

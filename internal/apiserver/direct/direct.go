@@ -106,6 +106,10 @@ func (r *Routes) routeOf(req *http.Request, info *request.RequestInfo) *route {
 	if find == nil || len(info.Parts) != parts || info.Verb != "create" && info.Verb != "list" || strings.Contains(req.Header.Get("Accept"), ";") {
 		return nil
 	}
+	// The library has no route for these, though it reads a verb and a resource from them.
+	if req.Method == http.MethodHead || strings.Contains(req.URL.Path, "//") {
+		return nil
+	}
 	if route := find(); route != nil && (route.namespaced || info.Namespace == "") {
 		return route
 	}

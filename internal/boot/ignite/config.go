@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"regexp"
-	"strconv"
 	"strings"
 
 	"github.com/coreos/go-semver/semver"
@@ -16,6 +15,8 @@ import (
 	"github.com/coreos/ignition/v2/config/v3_5/types"
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/wherry-io/wherry/internal/printable"
 )
 
 const (
@@ -70,7 +71,7 @@ func Read(name string, from io.Reader) (Config, error) {
 		if start := entry.Marker.StartP; start != nil {
 			where += fmt.Sprintf(":%d:%d", start.Line, start.Column)
 		}
-		said := where + ": " + printable(strings.TrimPrefix(entry.Context.String()+": ", "$: ")+entry.Message)
+		said := where + ": " + brief(strings.TrimPrefix(entry.Context.String()+": ", "$: ")+entry.Message)
 		if entry.Kind.IsFatal() && len(problems) < maxProblems {
 			problems = append(problems, errors.New(said))
 		} else if len(c.Warnings) < maxProblems {
@@ -78,7 +79,7 @@ func Read(name string, from io.Reader) (Config, error) {
 		}
 	}
 	if err != nil && len(problems) == 0 {
-		return Config{}, fmt.Errorf("%s: spec %s: %w", name, printable(c.version.String()), err)
+		return Config{}, fmt.Errorf("%s: spec %s: %w", name, brief(c.version.String()), err)
 	}
 	return c, errors.Join(problems...)
 }
@@ -135,16 +136,6 @@ func nesting(valid []byte) (deepest int) {
 	}
 }
 
-// printable makes a config's own words safe for a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if strconv.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, fmt.Sprintf("%.300s", text))
-}
-
 // stubVersion asks no more of Ignition than the config does, unless the stub itself needs more.
 func (c Config) stubVersion() string {
 	if c.version.Minor == 0 {
@@ -152,3 +143,6 @@ func (c Config) stubVersion() string {
 	}
 	return c.version.String()
 }
+
+// brief makes text that may hold a stranger's bytes short, and safe for a terminal.
+func brief(text string) string { return printable.Line(fmt.Sprintf("%.300s", text)) }

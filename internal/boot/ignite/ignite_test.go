@@ -53,7 +53,11 @@ func TestANodeConfigIsValidAndKeepsTheTokenOutOfItsUnit(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	join, err := ParseJoin([]string{"sudo wherry join https://192.0.2.11:6443 \\\r\n --token=sesame -d --label 'a=$b c'\r\n"})
+	token := "abcdef.sesame0123456789." + strings.Repeat("0", 64)
+	if _, err := ParseJoin([]string{"wherry join https://192.0.2.11:6443 --token " + token[:60]}); err == nil || strings.Contains(err.Error(), "sesame") {
+		t.Errorf("a token that was cut short gives %v", err)
+	}
+	join, err := ParseJoin([]string{"sudo wherry join https://192.0.2.11:6443 \\\r\n --token=" + token + " -d --label 'a=$b c'\r\n"})
 	if err != nil {
 		t.Fatal(err)
 	}

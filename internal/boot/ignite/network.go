@@ -28,7 +28,7 @@ func (c Config) NetworkWarning(fetched bool) string {
 		return ""
 	}
 	warning := fmt.Sprintf("the static networking in %s cannot help to fetch %s: Ignition fetches before it applies any, so the first boot needs DHCP",
-		printable(static), printable(needed))
+		brief(static), brief(needed))
 	if fetched && c.firstRemote() == "" {
 		warning += "; --inline and --iso need no network"
 	}

@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/crypto/ssh"
 
+	"github.com/wherry-io/wherry/internal/decide/enrol"
 	"github.com/wherry-io/wherry/internal/service"
 )
 
@@ -52,6 +53,10 @@ func ParseJoin(words []string) (Join, error) {
 	}
 	if join.token == "" || strings.HasPrefix(join.token, "-") || !slices.ContainsFunc(join.Arguments, isServer) {
 		return Join{}, errors.New("give the line that `wherry token create` prints: wherry join https://HOST:6443 --token TOKEN")
+	}
+	// A machine that boots with half a token fails where nobody sees it.
+	if _, err := enrol.ParseToken(join.token); err != nil {
+		return Join{}, err
 	}
 	return join, nil
 }

@@ -179,7 +179,7 @@ func (f *frontend) check(ctx context.Context, b *backend) string {
 	for errors.Unwrap(err) != nil {
 		err = errors.Unwrap(err)
 	}
-	return "down: " + printable(err.Error())
+	return "down: " + brief(err.Error())
 }
 
 func (f *frontend) ask(ctx context.Context, b *backend) error {

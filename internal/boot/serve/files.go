@@ -152,7 +152,7 @@ func (s *server) record(peer string, file state.File, problem string) {
 	if file.Name != "" {
 		what = file.Name
 	}
-	s.journal.fetched(state.Fetch{Address: address, MAC: lease.MAC, File: file.Name, ID: file.ID, Time: time.Now(), Problem: printable(problem)})
+	s.journal.fetched(state.Fetch{Address: address, MAC: lease.MAC, File: file.Name, ID: file.ID, Time: time.Now(), Problem: brief(problem)})
 	if problem == "" {
 		s.journal.say("%s fetched %s", who, what)
 	} else {

@@ -5,14 +5,13 @@ package serve
 import (
 	"fmt"
 	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"time"
 
 	"golang.org/x/time/rate"
 
 	"github.com/wherry-io/wherry/internal/boot/state"
+	"github.com/wherry-io/wherry/internal/printable"
 )
 
 // Anyone on the network can cause events, so they are bounded.
@@ -38,16 +37,6 @@ func newJournal(dir state.Dir, out func(string)) *journal {
 	return &journal{dir: dir, out: out, limit: rate.NewLimiter(linesPerSecond, linesAtOnce), activity: state.Activity{Fetches: earlier.Fetches}}
 }
 
-// printable makes text that may hold a stranger's bytes safe for a terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if strconv.IsPrint(r) {
-			return r
-		}
-		return '?'
-	}, fmt.Sprintf("%.500s", text))
-}
-
 func (j *journal) say(format string, args ...any) {
 	j.mu.Lock()
 	defer j.mu.Unlock()
@@ -59,7 +48,7 @@ func (j *journal) say(format string, args ...any) {
 		j.out(fmt.Sprintf("%d events came too fast to be shown", j.dropped))
 	}
 	j.dropped = 0
-	j.out(printable(fmt.Sprintf(format, args...)))
+	j.out(brief(fmt.Sprintf(format, args...)))
 }
 
 // change saves the activity, if edit reports that it has changed.
@@ -100,3 +89,6 @@ func (j *journal) checked(b state.Backend) {
 		return true
 	})
 }
+
+// brief makes text that may hold a stranger's bytes short, and safe for a terminal.
+func brief(text string) string { return printable.Line(fmt.Sprintf("%.500s", text)) }

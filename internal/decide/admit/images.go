@@ -27,6 +27,8 @@ func lookUpImages(r *review) {
 			before = slices.Concat(old.InitContainers, old.Containers)
 		}
 	}
+	_, isPod := r.Object.(*corev1.Pod)
+	newPod := isPod && r.Old == nil
 	anyStream := meta.Annotations[streams.ResolveNamesAnnotation] == "*" || r.Object.GetAnnotations()[streams.ResolveNamesAnnotation] == "*"
 	for _, containers := range [][]corev1.Container{spec.InitContainers, spec.Containers} {
 		for i, c := range containers {
@@ -35,6 +37,10 @@ func lookUpImages(r *review) {
 			}
 			if image, found := streams.Lookup(r.view, r.Namespace, c.Image, anyStream); found {
 				containers[i].Image = image
+			}
+			// A node that has another project's image would run it without asking the registry.
+			if owner, _, inRegistry := streams.StreamOfImage(containers[i].Image); newPod && inRegistry && owner != r.Namespace && owner != streams.SharedNamespace {
+				containers[i].ImagePullPolicy = corev1.PullAlways
 			}
 		}
 	}

@@ -92,11 +92,15 @@ func (n node) writeNode(w Write) reason.Reason {
 		old = &corev1.Node{Spec: corev1.NodeSpec{Taints: obj.Spec.Taints}, ObjectMeta: metav1.ObjectMeta{OwnerReferences: obj.OwnerReferences}}
 	}
 	reserved := slices.DeleteFunc(changedKeys(obj.Labels, old.Labels), enrol.MayLabelItself)
+	joined := authz.InGroup(w.User, authz.JoinedNodes)
 	return cmp.Or(
-		n.unless(exists || !authz.InGroup(w.User, authz.JoinedNodes), "was deleted, and can only join again with a token"),
+		n.unless(exists || !joined, "was deleted, and can only join again with a token"),
 		n.unless(obj.Annotations[enrol.KeyAnnotation] == old.Annotations[enrol.KeyAnnotation], "is not allowed to modify the annotation "+enrol.KeyAnnotation),
 		n.unless(equality.Semantic.DeepEqual(obj.Spec.Taints, old.Spec.Taints), "is not allowed to modify taints"),
 		n.unless(equality.Semantic.DeepEqual(obj.OwnerReferences, old.OwnerReferences), "is not allowed to modify ownerReferences"),
+		// A finalizer would put off its removal, and a range of its own choosing could be all the others'.
+		n.unless(!joined || slices.Equal(obj.Finalizers, old.Finalizers), "is not allowed to modify finalizers"),
+		n.unless(!joined || slices.Equal(obj.Spec.PodCIDRs, old.Spec.PodCIDRs), "is not allowed to choose its pod range"),
 		n.unless(len(reserved) == 0, "is not allowed to modify labels: "+strings.Join(reserved, ", ")),
 	)
 }

@@ -133,16 +133,10 @@ func ownFault(route *routev1.Route) reason.Reason {
 }
 
 // allowlist is empty for a Route that is open to all.
-func allowlist(route *routev1.Route) (ranges []netip.Prefix, _ reason.Reason) {
-	for _, entry := range strings.Fields(cmp.Or(route.Annotations[openshift.RouteAllowlist], route.Annotations[openshift.RouteOldAllowlist])) {
-		allowed, err := netip.ParsePrefix(entry)
-		if address, notOne := netip.ParseAddr(entry); notOne == nil {
-			allowed, err = address.Prefix(address.BitLen())
-		}
-		if err != nil {
-			return nil, AllowlistInvalid{Entry: entry}
-		}
-		ranges = append(ranges, allowed)
+func allowlist(route *routev1.Route) ([]netip.Prefix, reason.Reason) {
+	ranges, unreadable := openshift.RouteAllowed(route)
+	if unreadable != "" {
+		return nil, AllowlistInvalid{Entry: unreadable}
 	}
 	return ranges, nil
 }

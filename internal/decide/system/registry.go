@@ -137,7 +137,13 @@ func (r *Registry) choose(nodes []*corev1.Node, home string) (chosen *corev1.Nod
 		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), strings.Compare(a.Name, b.Name))
 	})
 	for _, node := range nodes {
-		if refusal := r.Placement.Refuses(node); refusal != nil {
+		judged := node
+		if node.Name == home {
+			// As with a pod, only NoExecute drives it off.
+			judged = node.DeepCopy()
+			judged.Spec.Taints = slices.DeleteFunc(judged.Spec.Taints, func(t corev1.Taint) bool { return t.Effect != corev1.TaintEffectNoExecute })
+		}
+		if refusal := r.Placement.Refuses(judged); refusal != nil {
 			refusals = append(refusals, refusal)
 		} else if chosen == nil || node.Name == home {
 			chosen = node

@@ -46,7 +46,7 @@ func Process(t *templatev1.Template, random func(below int) int) (made []Made, e
 		at := field.NewPath("objects").Index(i)
 		obj, err := f.object(t.Objects[i].Raw, labels)
 		if f.inserted > mostInserted {
-			return nil, field.ErrorList{field.Forbidden(at, fmt.Sprintf("the parameters may add at most %d MiB to a template", mostInserted>>20))}
+			return nil, field.ErrorList{tooMuch(at)}
 		}
 		var filled []byte
 		if err == nil {
@@ -61,7 +61,12 @@ func Process(t *templatev1.Template, random func(below int) int) (made []Made, e
 	return made, errs
 }
 
+func tooMuch(at *field.Path) *field.Error {
+	return field.Forbidden(at, fmt.Sprintf("parameters and labels may add at most %d MiB to a template", mostInserted>>20))
+}
+
 func complete(parameters []templatev1.Parameter, random func(int) int) (errs field.ErrorList) {
+	generated := 0
 	for i := range parameters {
 		p, at := &parameters[i], field.NewPath("template", "parameters").Index(i)
 		switch {
@@ -70,6 +75,9 @@ func complete(parameters []templatev1.Parameter, random func(int) int) (errs fie
 			var err error
 			if p.Value, err = Generate(p.From, random); err != nil {
 				errs = append(errs, field.Invalid(at.Child("from"), p.From, fmt.Sprintf("parameter %s cannot be generated: %v", p.Name, err)))
+			}
+			if generated += len(p.Value); generated > mostInserted {
+				return append(errs, tooMuch(at))
 			}
 		case p.Generate != "":
 			errs = append(errs, field.NotSupported(at.Child("generate"), p.Generate, []string{"expression"}))
@@ -101,6 +109,9 @@ func (f *filler) object(raw []byte, labels map[string]string) (*unstructured.Uns
 	own, _, err := unstructured.NestedNullCoercingStringMap(obj.Object, "metadata", "labels")
 	if err != nil {
 		return nil, fmt.Errorf("the labels of %s %s must be text: quote them", obj.GetKind(), obj.GetName())
+	}
+	for key, value := range labels {
+		f.inserted += len(key) + len(value) + len(`"":"",`)
 	}
 	all := map[string]string{}
 	maps.Copy(all, own)

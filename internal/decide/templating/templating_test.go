@@ -4,6 +4,7 @@ import (
 	"encoding/json"
 	"math/rand/v2"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
@@ -75,4 +76,14 @@ func FuzzProcess(f *testing.F) {
 			t.Errorf("a value got out of its field: %s", got)
 		}
 	})
+}
+
+func TestLabelsCountTowardsTheLimit(t *testing.T) {
+	template := &templatev1.Template{
+		ObjectLabels: map[string]string{"large": strings.Repeat("x", 1<<20)},
+		Objects:      slices.Repeat([]runtime.RawExtension{{Raw: []byte(`{"kind":"K"}`)}}, 100),
+	}
+	if _, errs := Process(template, nil); len(errs) != 1 || !strings.Contains(errs[0].Error(), "at most 32 MiB") {
+		t.Errorf("got %.200v", errs)
+	}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"strings"
 
 	osappsv1 "github.com/openshift/api/apps/v1"
 	imagev1 "github.com/openshift/api/image/v1"
@@ -16,6 +17,7 @@ import (
 	"k8s.io/apiserver/pkg/authorization/authorizer"
 
 	"github.com/wherry-io/wherry/internal/decide/authz"
+	"github.com/wherry-io/wherry/internal/decide/streams"
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/openshift"
@@ -292,9 +294,14 @@ func (a *attempt) tagged(stream *imagev1.ImageStream, hook openshift.Hook) *imag
 			stream.Spec.Tags = append(stream.Spec.Tags, imagev1.TagReference{Name: to.Tag})
 		}
 		// It is the image that runs, so there is nothing to import.
-		target := openshift.SpecTag(stream, to.Tag)
-		target.From = &corev1.ObjectReference{Kind: openshift.FromDockerImage, Name: openshift.ContainerNamed(a.made.Spec.Template, tag.ContainerName).Image}
+		target, image := openshift.SpecTag(stream, to.Tag), openshift.ContainerNamed(a.made.Spec.Template, tag.ContainerName).Image
+		target.From = &corev1.ObjectReference{Kind: openshift.FromDockerImage, Name: image}
 		target.Reference, target.ImportPolicy.Scheduled = true, false
+		// A pushed image must be held by the tag. One of another namespace is not the controller's to hand on.
+		namespace, source, pushed := streams.StreamOfImage(image)
+		if _, digest, pinned := strings.Cut(image, "@"); pushed && pinned && namespace == a.Namespace && namespace == stream.Namespace {
+			target.From, target.Reference = &corev1.ObjectReference{Kind: openshift.FromStreamImage, Name: source + "@" + digest}, false
+		}
 	}
 	return stream
 }

@@ -108,6 +108,7 @@ func (m *Manifest) Images(repository string, content Content) ([]*imagev1.Image,
 	image := named(m.Digest, repository+"@"+m.Digest)
 	image.DockerImageManifestMediaType = string(m.MediaType)
 	all, metadata := []*imagev1.Image{image}, docker10.DockerImage{ID: m.Digest}
+	size := 0
 	for _, listed := range m.Manifests {
 		part, err := content.Part(listed.Digest.String())
 		if err != nil {
@@ -118,6 +119,9 @@ func (m *Manifest) Images(repository string, content Content) ([]*imagev1.Image,
 			return nil, err
 		}
 		all = append(all, described...)
+		if size += len(described[0].DockerImageMetadata.Raw); size > MaxDocument {
+			return nil, fmt.Errorf("the configurations of the index's images have more than %d MiB together", MaxDocument>>20)
+		}
 		platform := cmp.Or(listed.Platform, &v1.Platform{})
 		image.DockerImageManifests = append(image.DockerImageManifests, imagev1.ImageManifest{
 			Digest: part.Digest, MediaType: string(part.MediaType), ManifestSize: listed.Size,

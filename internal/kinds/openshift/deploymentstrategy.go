@@ -1,8 +1,10 @@
 package openshift
 
 import (
+	"cmp"
 	"fmt"
 	"math"
+	"strings"
 
 	osappsv1 "github.com/openshift/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
@@ -77,18 +79,28 @@ func defaultStrategy(strategy *osappsv1.DeploymentStrategy, template *corev1.Pod
 		check.DefaultPointer(&rolling.UpdatePeriodSeconds, 1)
 		check.DefaultPointer(&rolling.IntervalSeconds, 1)
 		check.DefaultPointer(&rolling.TimeoutSeconds, defaultTimeoutSeconds)
-		check.DefaultPointer(&rolling.MaxSurge, intstr.FromString("25%"))
-		check.DefaultPointer(&rolling.MaxUnavailable, intstr.FromString("25%"))
+		// Unlike a Deployment's, one limit that lets the rollout move leaves the other at 0.
+		absent := intstr.FromString("25%")
+		if given := cmp.Or(rolling.MaxSurge, rolling.MaxUnavailable); given != nil && strings.TrimSuffix(given.String(), "%") != "0" {
+			absent = intstr.FromInt32(0)
+		}
+		check.DefaultPointer(&rolling.MaxSurge, absent)
+		check.DefaultPointer(&rolling.MaxUnavailable, absent)
 	}
 	if recreate := strategy.RecreateParams; recreate != nil {
 		check.DefaultPointer(&recreate.TimeoutSeconds, defaultTimeoutSeconds)
 	}
+	var onlyContainer string
+	if template != nil && len(template.Spec.Containers) == 1 {
+		onlyContainer = template.Spec.Containers[0].Name
+	}
 	for _, hook := range Hooks(strategy) {
+		if hook.ExecNewPod != nil {
+			check.Default(&hook.ExecNewPod.ContainerName, onlyContainer)
+		}
 		for i := range hook.TagImages {
 			check.Default(&hook.TagImages[i].To.Kind, FromStreamTag)
-			if template != nil && len(template.Spec.Containers) == 1 {
-				check.Default(&hook.TagImages[i].ContainerName, template.Spec.Containers[0].Name)
-			}
+			check.Default(&hook.TagImages[i].ContainerName, onlyContainer)
 		}
 	}
 }

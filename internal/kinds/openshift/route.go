@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -53,6 +54,11 @@ var Route = kind.Declare(kind.Rules[*routev1.Route]{
 	Changed:  kind.SpecChanged[*routev1.Route],
 	Validate: check.Object(validateRoute),
 	ValidateUpdate: check.Update(func(at check.At, route, old *routev1.Route) {
+		// A typo must not take down a Route that works, and give its host away.
+		_, before := RouteAllowed(old)
+		if _, unreadable := RouteAllowed(route); unreadable != "" && before == "" {
+			at.Child("metadata", "annotations").Invalid(unreadable, "the allowlist takes addresses and ranges, with spaces between them")
+		}
 		check.Immutable(at.Child("spec", "wildcardPolicy"), route.Spec.WildcardPolicy, old.Spec.WildcardPolicy)
 	}),
 	Warn:   routeWarnings,
@@ -132,6 +138,21 @@ func RouteHost(host string) []string {
 		return []string{"host must conform to DNS 1123 naming conventions: lower-case letters, digits and dashes, at most 63 between dots, with no scheme, port or path"}
 	}
 	return nil
+}
+
+// RouteAllowed returns the ranges of a Route's allowlist, or else its first entry that is none.
+func RouteAllowed(route *routev1.Route) (ranges []netip.Prefix, unreadable string) {
+	for entry := range strings.FieldsSeq(cmp.Or(route.Annotations[RouteAllowlist], route.Annotations[RouteOldAllowlist])) {
+		allowed, err := netip.ParsePrefix(entry)
+		if address, notOne := netip.ParseAddr(entry); notOne == nil {
+			allowed, err = address.Prefix(address.BitLen())
+		}
+		if err != nil {
+			return nil, entry
+		}
+		ranges = append(ranges, allowed)
+	}
+	return ranges, ""
 }
 
 func validateRoute(at check.At, route *routev1.Route) {

@@ -26,6 +26,7 @@ import (
 	"k8s.io/apimachinery/pkg/types"
 
 	"github.com/wherry-io/wherry/internal/client"
+	"github.com/wherry-io/wherry/internal/latest"
 )
 
 // Config is one node's use of CSI.
@@ -95,7 +96,7 @@ func (n *Node) Expect(hostPath string) error {
 		return nil
 	}
 	err := n.folder.prepare()
-	signal(n.rescan)
+	latest.Wake(n.rescan)
 	return err
 }
 
@@ -140,11 +141,4 @@ func Down(config Config) error {
 		failures = append(failures, r.Staging.takeDown())
 	}
 	return errors.Join(append(failures, n.folder.release())...)
-}
-
-func signal(to chan<- struct{}) {
-	select {
-	case to <- struct{}{}:
-	default:
-	}
 }

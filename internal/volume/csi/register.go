@@ -21,6 +21,7 @@ import (
 
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/kinds/storage"
+	"github.com/wherry-io/wherry/internal/latest"
 	"github.com/wherry-io/wherry/internal/source/live"
 	"github.com/wherry-io/wherry/internal/view"
 )
@@ -163,7 +164,7 @@ func (n *Node) refresh(ctx context.Context, d *driver, isNew bool) (announcement
 		n.drivers = append(n.drivers, d)
 		n.mu.Unlock()
 		n.config.Changed()
-		signal(n.rescan) // its socket may have been another driver's
+		latest.Wake(n.rescan) // its socket may have been another driver's
 	}
 	return shown, err
 }

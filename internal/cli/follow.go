@@ -5,25 +5,21 @@ package cli
 import (
 	"context"
 	"encoding/json"
-	"errors"
-	"io/fs"
 	"os"
 	"os/signal"
 	"path/filepath"
 	"strings"
 	"sync"
 	"syscall"
-	"time"
 
 	"k8s.io/klog/v2"
 
 	"github.com/wherry-io/wherry/internal/atomicfile"
-	"github.com/wherry-io/wherry/internal/cluster"
 	"github.com/wherry-io/wherry/internal/config"
 	"github.com/wherry-io/wherry/internal/datadir"
 	"github.com/wherry-io/wherry/internal/node"
+	"github.com/wherry-io/wherry/internal/printable"
 	"github.com/wherry-io/wherry/internal/service"
-	"github.com/wherry-io/wherry/internal/wallclock"
 )
 
 // newFollower returns nil if there is no file, or it is a pipe, which can be read only once.
@@ -113,59 +109,11 @@ func configStatus(row printRow, dir datadir.Dir) {
 	case state.Refused != "":
 		row("Config", "%s is REFUSED, and the last good settings stay in force:", state.File)
 		for line := range strings.Lines(state.Refused) {
-			row("", "%s", printable(strings.TrimSpace(line)))
+			row("", "%s", printable.Line(strings.TrimSpace(line)))
 		}
 	case len(state.NeedRestart) > 0:
 		row("Config", "%s, which needs a restart for %s", state.File, strings.Join(state.NeedRestart, ", "))
 	default:
 		row("Config", "%s, in force", state.File)
 	}
-}
-
-// printable keeps what a file held from steering the terminal.
-func printable(text string) string {
-	return strings.Map(func(r rune) rune {
-		if r < ' ' || r >= 0x7f && r < 0xa0 {
-			return '?'
-		}
-		return r
-	}, text)
-}
-
-// keepKubeconfig renews the kubeconfig, which has just been written, until ctx ends. It does so long
-// before it must, so that any copy has most of its life ahead.
-func keepKubeconfig(ctx context.Context, dir datadir.Dir, running *cluster.Cluster) {
-	const parts, retry = 12, time.Minute
-	lifetime := running.CertificateLifetime()
-	// Without the monotonic reading, the times are compared as the wall clock shows them.
-	wall := func() time.Time { return time.Now().Round(0) }
-	written := wall()
-	due := written.Add(max(lifetime/parts, time.Second))
-	for wallclock.Await(ctx, due); ctx.Err() == nil; wallclock.Await(ctx, due) {
-		if now := wall(); !now.Before(written) && now.Before(due) {
-			continue
-		}
-		written = wall()
-		due = written.Add(max(lifetime/parts, time.Second))
-		if err := renewKubeconfig(dir, running); err != nil {
-			klog.ErrorS(err, "The kubeconfig could not be renewed; will try again")
-			due = written.Add(min(due.Sub(written), retry))
-		}
-	}
-}
-
-// renewKubeconfig keeps the owner and mode that the file has been given since the start.
-func renewKubeconfig(dir datadir.Dir, running *cluster.Cluster) error {
-	admin, err := running.NewAdmin()
-	if err != nil {
-		return err
-	}
-	before, missing := os.Stat(dir.Kubeconfig())
-	if err := writeKubeconfig(dir, admin); err != nil || errors.Is(missing, fs.ErrNotExist) {
-		return err
-	} else if missing != nil {
-		return missing
-	}
-	owner := before.Sys().(*syscall.Stat_t)
-	return errors.Join(os.Chown(dir.Kubeconfig(), int(owner.Uid), int(owner.Gid)), os.Chmod(dir.Kubeconfig(), before.Mode().Perm()))
 }
