@@ -83,7 +83,7 @@ func TestLabelsCountTowardsTheLimit(t *testing.T) {
 		ObjectLabels: map[string]string{"large": strings.Repeat("x", 1<<20)},
 		Objects:      slices.Repeat([]runtime.RawExtension{{Raw: []byte(`{"kind":"K"}`)}}, 100),
 	}
-	if _, errs := Process(template, nil); len(errs) != 1 || !strings.Contains(errs[0].Error(), "at most 32 MiB") {
+	if _, errs := templating.Process(template, nil); len(errs) != 1 || !strings.Contains(errs[0].Error(), "at most 32 MiB") {
 		t.Errorf("got %.200v", errs)
 	}
 }
