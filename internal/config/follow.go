@@ -94,7 +94,7 @@ func (f *Follower) Run(ctx context.Context, asked <-chan os.Signal) {
 				if slices.Contains(steps, event.Name) {
 					settled = time.After(settleTime)
 				}
-			case <-faults: // events were lost
+			case <-faults: //nolint:errcheck // whatever it is, events were lost
 				settled = time.After(settleTime)
 			case <-settled:
 				waiting = false

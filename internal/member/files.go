@@ -64,6 +64,6 @@ func (f Files) write(kept record) error {
 
 func (f Files) writeKubeconfig(kept record, server string) error {
 	return client.WriteKubeconfig(f.Kubeconfig, &rest.Config{Host: "https://" + server, TLSClientConfig: rest.TLSClientConfig{
-		ServerName: enrol.ServerName, CAData: []byte(kept.Authority.Certificate), CertData: []byte(kept.Client), KeyData: []byte(kept.Key),
+		ServerName: enrol.ServerName, CAData: []byte(kept.Certificate), CertData: []byte(kept.Client), KeyData: []byte(kept.Key),
 	}})
 }

@@ -52,7 +52,7 @@ func Open(files Files) (*Member, error) {
 
 func newMember(files Files, kept record) (_ *Member, err error) {
 	m := &Member{files: files, kept: kept, client: &pki.Holder{}, serving: &pki.Holder{}, refused: make(chan struct{}, 1)}
-	if m.authority, err = parseAuthority(kept.Authority.Certificate); err != nil {
+	if m.authority, err = parseAuthority(kept.Certificate); err != nil {
 		return nil, err
 	}
 	if len(kept.Servers) == 0 {
