@@ -2,6 +2,7 @@ package apiserver_test
 
 import (
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -110,6 +111,27 @@ func TestPlainListsAreTheLibrarysToTheByte(t *testing.T) {
 	next := regexp.MustCompile(`"continue":"([^"]+)"`).FindStringSubmatch(same(configMaps + "?limit=2"))
 	if page := same(configMaps + "?limit=2&continue=" + next[1]); !strings.Contains(page, "changed") || strings.Contains(page, `"m0"`) {
 		t.Errorf("the second page is %s", page)
+	}
+}
+
+func TestRequestsThatOnlyLookPlainAreRefused(t *testing.T) {
+	a := start(t)
+	a.call("HEAD "+configMaps, "").is(http.StatusMethodNotAllowed)
+	a.call("GET /apis//v1/namespaces/default/configmaps", "").is(http.StatusNotFound)
+}
+
+func TestAConnectionOutlivesARequestThatTimedOut(t *testing.T) {
+	a := start(t)
+	config := rest.CopyConfig(a.config)
+	config.NextProtos = []string{"http/1.1"}
+	client := must(rest.HTTPClientFor(config))
+	for _, query := range []string{"?resourceVersion=9000000000000000000&timeout=50ms", ""} {
+		response := must(client.Do(must(http.NewRequestWithContext(t.Context(), http.MethodGet, config.Host+configMaps+query, nil))))
+		_, err := io.Copy(io.Discard, response.Body)
+		succeeds(t, errors.Join(err, response.Body.Close()))
+		if (response.StatusCode == http.StatusOK) != (query == "") {
+			t.Errorf("%q: got %s", query, response.Status)
+		}
 	}
 }
 

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"net/http"
+	"reflect"
 	"sync"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
@@ -179,8 +180,7 @@ func (c *Client) Write(ctx context.Context, w plan.Write) (view.Object, error) {
 	}
 	switch w.Verb {
 	case plan.Create, plan.Update:
-		// Encoding stamps the kind on the object, which others may be reading.
-		request.Body(w.Object.DeepCopyObject())
+		request.Body(toStamp(w.Object))
 	case plan.Patch:
 		request.SetHeader("Content-Type", string(w.PatchType)).Body(w.PatchData)
 	case plan.Delete, plan.DeleteCollection:
@@ -194,6 +194,16 @@ func (c *Client) Write(ctx context.Context, w plan.Write) (view.Object, error) {
 		return nil, accept(request, true, "PartialObjectMetadataList").Do(ctx).Error()
 	}
 	return object(accept(request, !Typed(w.Resource), "PartialObjectMetadata").Do(ctx))
+}
+
+// toStamp copies as much of an object as encoding changes, which is its kind. Others may be reading it.
+func toStamp(obj view.Object) runtime.Object {
+	if _, inMap := obj.(runtime.Unstructured); inMap {
+		return obj.DeepCopyObject()
+	}
+	copied := reflect.New(reflect.TypeOf(obj).Elem())
+	copied.Elem().Set(reflect.ValueOf(obj).Elem())
+	return copied.Interface().(runtime.Object)
 }
 
 func object(result rest.Result) (view.Object, error) {

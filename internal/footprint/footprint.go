@@ -13,7 +13,9 @@ import (
 const (
 	// headroom is the least that may be allocated between two collections. With Go's own rule, a heap
 	// as small as an empty cluster's is collected so often that it takes a third of a burst's time.
-	headroom = 48 << 20
+	headroom = 40 << 20
+	// leastGrowth, in percent, is what a large heap gets. It is half of Go's: the machines are small.
+	leastGrowth = 50
 	// quiet is how long the server must allocate next to nothing to count as resting.
 	quiet = 2 * time.Second
 	// nextToNothing is more than a lease renewal or a few probes allocate in that time.
@@ -50,7 +52,7 @@ func (m *manager) collected() {
 	runtime.AddCleanup(new(*byte), (*manager).collected, m)
 	if m.tune {
 		const smallestHeap = 4 << 20 // Go scales its own minimum by the same percentage
-		debug.SetGCPercent(max(100, int(100*headroom/max(read("/gc/heap/live:bytes"), smallestHeap))))
+		debug.SetGCPercent(max(leastGrowth, int(100*headroom/max(read("/gc/heap/live:bytes"), smallestHeap))))
 	}
 	m.mu.Lock()
 	defer m.mu.Unlock()
