@@ -104,8 +104,10 @@ type agent struct {
 	statics        map[view.Key]*corev1.Pod
 	staticsChanged chan struct{}
 
-	// volumesChanged and termsChanged tell that the node has something new to say.
-	volumesChanged, termsChanged chan struct{}
+	// These tell that the node has something new to say.
+	volumesChanged, termsChanged, imagesChanged chan struct{}
+	// listedImages has the IDs of the images that the runtime had when the Node was last described.
+	listedImages atomic.Pointer[[]string]
 
 	// userRanges is held while a pod is given its user IDs.
 	userRanges sync.Mutex
@@ -131,7 +133,7 @@ func Run(ctx context.Context, config Config) error {
 		events:  loop.NewRecorder(config.Client, "kubelet", config.Name),
 		workers: map[types.UID]*worker{}, admitted: map[types.UID]podlife.Size{}, guard: newGuard(),
 		statics: map[view.Key]*corev1.Pod{}, staticsChanged: make(chan struct{}, 1), volumesChanged: make(chan struct{}, 1),
-		termsChanged: make(chan struct{}, 1),
+		termsChanged: make(chan struct{}, 1), imagesChanged: make(chan struct{}, 1),
 	}
 	defer a.events.Close()
 	working, stop := context.WithCancelCause(ctx)

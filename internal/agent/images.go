@@ -3,9 +3,11 @@
 package agent
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 
 	"github.com/distribution/reference"
@@ -17,6 +19,7 @@ import (
 	"github.com/wherry-io/wherry/internal/decide/streams"
 	"github.com/wherry-io/wherry/internal/image/pullsecret"
 	"github.com/wherry-io/wherry/internal/kinds/core"
+	"github.com/wherry-io/wherry/internal/latest"
 )
 
 func (t task) findImage(ctx context.Context) podlife.Outcome {
@@ -33,6 +36,9 @@ func (t task) inspect(ctx context.Context, name string) (*podlife.Image, error) 
 	defer cancel()
 	response, err := t.agent.images.ImageStatus(ctx, &cri.ImageStatusRequest{Image: &cri.ImageSpec{Image: name}})
 	found := response.GetImage()
+	if listed := t.agent.listedImages.Load(); listed == nil || !slices.Contains(*listed, found.GetId()) {
+		latest.Wake(t.agent.imagesChanged)
+	}
 	if found == nil {
 		return nil, err
 	}
@@ -41,6 +47,28 @@ func (t task) inspect(ctx context.Context, name string) (*podlife.Image, error) 
 		image.UID = &found.Uid.Value
 	}
 	return image, nil
+}
+
+// mostImagesShown is the kubelet's too.
+const mostImagesShown = 50
+
+// largestImages returns what the Node shows of the runtime's images. A runtime that does not tell keeps no node from being ready.
+func (a *agent) largestImages(ctx context.Context) (shown []corev1.ContainerImage) {
+	ctx, cancel := context.WithTimeout(ctx, a.leaseRenewal())
+	defer cancel()
+	response, _ := a.images.ListImages(ctx, &cri.ListImagesRequest{})
+	var ids []string
+	for _, image := range response.GetImages() {
+		ids = append(ids, image.Id)
+		if names := slices.Sorted(slices.Values(slices.Concat(image.RepoDigests, image.RepoTags))); len(names) > 0 {
+			shown = append(shown, corev1.ContainerImage{Names: names, SizeBytes: int64(image.Size)})
+		}
+	}
+	a.listedImages.Store(&ids)
+	slices.SortFunc(shown, func(x, y corev1.ContainerImage) int {
+		return cmp.Or(cmp.Compare(y.SizeBytes, x.SizeBytes), slices.Compare(x.Names, y.Names))
+	})
+	return shown[:min(len(shown), mostImagesShown)]
 }
 
 // pullImage tries each of the pod's credentials for the image in turn, or none if it has none.

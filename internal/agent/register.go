@@ -32,7 +32,7 @@ func (a *agent) leaseRenewal() time.Duration {
 }
 
 // register keeps the Node object true: it is written at the start, and again only if the pressure, the
-// volumes, the settings or the address change, or another writer deletes it or changes what the agent reports.
+// volumes, the images, the settings or the address change, or another writer deletes it or changes what the agent reports.
 func (a *agent) register(ctx context.Context, machine corev1.NodeStatus) {
 	changed := make(chan struct{}, 1)
 	defer a.Source.Subscribe(core.Node.Resource(), func(change plan.Change) {
@@ -56,6 +56,7 @@ func (a *agent) register(ctx context.Context, machine corev1.NodeStatus) {
 		case <-a.guard.changed:
 		case <-a.volumesChanged:
 		case <-a.termsChanged:
+		case <-a.imagesChanged:
 		case <-again:
 		case <-ctx.Done():
 		}
@@ -66,6 +67,7 @@ func (a *agent) describeNode(ctx context.Context, machine corev1.NodeStatus) err
 	if err := a.mark(ctx); err != nil {
 		return err
 	}
+	machine.Images = a.largestImages(ctx)
 	node, _ := core.Node.Get(a.Source, "", a.Name)
 	return loop.Carry(ctx, a.Client, a.Source, a.registration(node, machine, time.Now())).Err
 }
@@ -94,7 +96,7 @@ func (a *agent) registration(stored *corev1.Node, machine corev1.NodeStatus, now
 	maps.Copy(capacity, terms.capacity)
 	status.Capacity, status.Allocatable = capacity, maps.Clone(capacity)
 	maps.Copy(status.Allocatable, terms.host.Allocatable)
-	status.VolumesInUse = a.Volumes.InUse()
+	status.VolumesInUse, status.Images = a.Volumes.InUse(), machine.Images
 	status.NodeInfo, status.DaemonEndpoints = machine.NodeInfo, machine.DaemonEndpoints
 	// The addresses are a cloud controller's to keep. Until it has come, its own pod needs one.
 	if !a.Mesh.Cloud || len(status.Addresses) == 0 {

@@ -24,8 +24,8 @@ big for user data. It works for anyone's Ignition files, and needs no cluster.`,
 		Example: `  sudo wherry boot serve --interface eth1 --pool 192.0.2.100-192.0.2.199
   sudo wherry boot stub --platform nutanix bootstrap.ign >stub.ign
   sudo wherry boot node "$(sudo wherry token create)" >node.ign`,
-		Args: cobra.NoArgs,
-		RunE: func(command *cobra.Command, _ []string) error { return command.Help() },
+		Args: noArguments,
+		RunE: showHelp,
 	}
 	command.AddCommand(bootServeCommand(), bootStubCommand(), bootNodeCommand(), bootStatusCommand(), bootLeasesCommand(), bootRevokeCommand())
 	return command
@@ -55,7 +55,7 @@ func bootStatusCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "status",
 		Short: "Show which machine has fetched what, the files on offer, and the balancer's backends",
-		Args:  cobra.NoArgs,
+		Args:  noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if output != "text" && output != "json" {
 				return exitError{2, fmt.Errorf("there is no output format %q: choose text or json", output)}
@@ -84,7 +84,7 @@ func bootLeasesCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "leases",
 		Short: "List the addresses that machines hold, also for Terraform or Ansible",
-		Args:  cobra.NoArgs,
+		Args:  noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			dir, err := bootDir(command, state.Open)
 			if err != nil {

@@ -28,9 +28,11 @@ func Main() int {
   sudo wherry kubectl apply -f app.yaml
   sudo wherry why
   sudo wherry down`,
+		Version:       version.Wherry,
 		SilenceErrors: true,
 		SilenceUsage:  true,
 	}
+	root.SetVersionTemplate("wherry {{.Version}}\n")
 	// kubectl runs a program of this name for `kubectl why`.
 	if name == "kubectl-why" {
 		root = whyCommand()
@@ -40,6 +42,7 @@ func Main() int {
 	} else {
 		root.AddCommand(clusterCommands()...)
 		root.AddCommand(kubectlCommand(), envtestCommand(), whyCommand(), migrateCommand(), explainCommand(), bootCommand(), versionCommand())
+		root.Args, root.RunE = noArguments, showHelp
 	}
 	root.PersistentFlags().String(dataDirFlag, string(datadir.Default()), "the `folder` that holds the cluster")
 	cobra.CheckErr(root.MarkPersistentFlagDirname(dataDirFlag))
@@ -48,6 +51,33 @@ func Main() int {
 	})
 
 	return exitCode(root.ExecuteContext(context.Background()))
+}
+
+func showHelp(command *cobra.Command, _ []string) error { return command.Help() }
+
+// otherWords are what people who know other tools type.
+var otherWords = map[string]string{
+	"start": "up", "stop": "down", "get": "kubectl get", "apply": "kubectl apply", "describe": "kubectl describe", "logs": "kubectl logs",
+}
+
+// noArguments refuses a word that is no subcommand, and names the one that was likely meant.
+func noArguments(command *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	path := command.CommandPath()
+	if !command.HasSubCommands() {
+		return fmt.Errorf("%s takes no arguments (see %[1]s --help)", path)
+	}
+	command.SuggestionsMinimumDistance = 2
+	meant := command.SuggestionsFor(args[0])
+	if other, known := otherWords[args[0]]; known && !command.HasParent() {
+		meant = []string{other}
+	}
+	if len(meant) == 0 {
+		return fmt.Errorf("unknown command %q for %q (see %[2]s --help)", args[0], path)
+	}
+	return fmt.Errorf("unknown command %q for %q; did you mean \"%[2]s %s\"?", args[0], path, meant[0])
 }
 
 // exitCode prints err, if there is one.
@@ -127,7 +157,7 @@ func versionCommand() *cobra.Command {
 	return &cobra.Command{
 		Use:   "version",
 		Short: "Print the version of wherry, and of the Kubernetes API that it serves",
-		Args:  cobra.NoArgs,
+		Args:  noArguments,
 		Run: func(*cobra.Command, []string) {
 			fmt.Printf("wherry %s\nKubernetes API %s\n", version.Wherry, version.Kubernetes)
 		},

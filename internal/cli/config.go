@@ -21,14 +21,14 @@ func configCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "config",
 		Short: "Print, check and convert the file of settings",
-		Args:  cobra.NoArgs,
-		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
+		Args:  noArguments,
+		RunE:  showHelp,
 	}
 	command.AddCommand(&cobra.Command{
 		Use:               "defaults",
 		Short:             "Print a file with every setting, its default and its meaning",
 		Example:           "  wherry config defaults >wherry.yaml",
-		Args:              cobra.NoArgs,
+		Args:              noArguments,
 		ValidArgsFunction: cobra.NoFileCompletions,
 		Run:               func(*cobra.Command, []string) { fmt.Print(config.Defaults()) },
 	}, readingFiles(checkConfigs, &cobra.Command{

@@ -31,7 +31,7 @@ func downCommand() *cobra.Command {
 		Long: `Stop a cluster and its containers, and remove its links, firewall rules, mounts and cgroups.
 
 Its objects, images and volumes stay for the next "wherry up", unless --purge is given.`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			dir, err := dataDir(command)
 			if err != nil {

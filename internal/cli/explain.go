@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/wherry-io/wherry/internal/why/explain"
+	"github.com/wherry-io/wherry/internal/why/report"
 )
 
 func explainCommand() *cobra.Command {
@@ -47,9 +48,19 @@ func listCodes() error {
 func unknownCode(asked string) error {
 	const longest = 64
 	lower := strings.ToLower(asked[:min(len(asked), longest)])
+	var telling []string
+	for _, code := range explain.Codes() {
+		if page, _ := explain.Find(code); len(lower) > 5 && strings.Contains(strings.ToLower(page.Text), lower) {
+			telling = append(telling, code)
+		}
+	}
 	distance := func(code string) int { return levenshtein.ComputeDistance(lower, strings.ToLower(code)) }
 	if nearest := slices.MinFunc(explain.Codes(), func(a, b string) int { return distance(a) - distance(b) }); distance(nearest) <= len(nearest)/3 {
 		return fmt.Errorf("there is no code %q; did you mean %s?", asked, nearest)
+	}
+	// It may be a status that kubectl shows, such as CrashLoopBackOff.
+	if len(telling) > 0 {
+		return fmt.Errorf("there is no code %q; these speak of it: %s", asked, report.Some(telling))
 	}
 	return fmt.Errorf("there is no code %q; `wherry explain` lists them, and `kubectl explain` describes the API's fields", asked)
 }

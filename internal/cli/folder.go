@@ -29,7 +29,8 @@ func (s *folderUse) read() (err error) {
 	if err != nil || !held {
 		return err
 	}
-	return fmt.Errorf("the data folder %s is in use by a running %s (process %d): stop it with %q, or choose another with --data-dir",
+	return fmt.Errorf("the data folder %s is in use by a running %s (process %d): stop it with %q, or choose another with --data-dir. "+
+		"To restart it and keep its containers, as for an upgrade, send it SIGTERM and run this again",
 		s.dir, occupant(s.before), pid, suggest(s.dir, "down"))
 }
 

@@ -31,8 +31,8 @@ func imageCommand() *cobra.Command {
 		Aliases: []string{"images"},
 		Short:   "Load, pull, list and remove the node's images",
 		Long:    "Load, pull, list and remove the node's images, whether or not the cluster is running.",
-		Args:    cobra.NoArgs,
-		RunE:    func(command *cobra.Command, _ []string) error { return command.Help() },
+		Args:    noArguments,
+		RunE:    showHelp,
 	}
 	command.AddCommand(&cobra.Command{
 		Use:   "load FILE|-",
@@ -64,7 +64,7 @@ func imageListCommand() *cobra.Command {
 		Use:               "list [-f PATH]",
 		Aliases:           []string{"ls"},
 		Short:             "List the node's images, or those that manifests need",
-		Args:              imageArgs(cobra.NoArgs, "no arguments"),
+		Args:              imageArgs(noArguments, "no arguments"),
 		ValidArgsFunction: cobra.NoFileCompletions,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if len(paths) > 0 {

@@ -27,14 +27,14 @@ The unit runs this binary on this data folder, with the flags that are given her
 	command := &cobra.Command{
 		Use:   "service",
 		Short: "Print or install a systemd unit, so that wherry starts with the machine",
-		Args:  cobra.NoArgs,
-		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
+		Args:  noArguments,
+		RunE:  showHelp,
 	}
 	show := &cobra.Command{
 		Use:   "print [flags of up]",
 		Short: "Print the unit",
 		Long:  "Print a systemd unit." + long,
-		Args:  cobra.NoArgs,
+		Args:  noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			unit, err := unitFor(command)
 			fmt.Print(unit)
@@ -46,7 +46,7 @@ The unit runs this binary on this data folder, with the flags that are given her
 		Short:   "Write the unit to " + service.InstalledFile,
 		Long:    "Write a systemd unit to " + service.InstalledFile + "." + long,
 		Example: "  sudo wherry service install --config /etc/wherry/config.yaml\n  sudo systemctl daemon-reload\n  sudo systemctl enable --now wherry",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE:    func(command *cobra.Command, _ []string) error { return installUnit(command) },
 	}
 	for _, sub := range []*cobra.Command{show, install} {

@@ -33,7 +33,7 @@ func statusCommand() *cobra.Command {
 		Use:   "status",
 		Short: "Show a cluster's state, nodes, addresses, certificates and size",
 		Long:  "Show a cluster's state, nodes, addresses, certificates and size.\n\nExits 0 when the cluster is running and its API is ready, and 1 when not.",
-		Args:  cobra.NoArgs,
+		Args:  noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			dir, err := dataDir(command)
 			if err != nil {

@@ -56,8 +56,8 @@ func tokenCommand() *cobra.Command {
 	command := &cobra.Command{
 		Use:   "token",
 		Short: "Create, list and revoke the tokens that let machines join",
-		Args:  cobra.NoArgs,
-		RunE:  func(command *cobra.Command, _ []string) error { return command.Help() },
+		Args:  noArguments,
+		RunE:  showHelp,
 	}
 	var options tokenOptions
 	create := &cobra.Command{
@@ -67,7 +67,7 @@ func tokenCommand() *cobra.Command {
 
 Any number of machines can use it until it expires. Keep it as secret as a password.`,
 		Example: "  sudo wherry token create\n  sudo wherry token create --ttl 10m --role worker",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE:    onTokens(func(ctx context.Context, t tokens, _ []string) error { return t.create(ctx, options) }),
 	}
 	create.Flags().DurationVar(&options.ttl, "ttl", 24*time.Hour, "how long machines can join with it")
@@ -78,7 +78,7 @@ Any number of machines can use it until it expires. Keep it as secret as a passw
 		Use:     "list",
 		Aliases: []string{"ls"},
 		Short:   "List the tokens, without their secrets",
-		Args:    cobra.NoArgs,
+		Args:    noArguments,
 		RunE:    onTokens(func(ctx context.Context, t tokens, _ []string) error { return t.list(ctx) }),
 	}, &cobra.Command{
 		Use:               "revoke ID...",

@@ -60,7 +60,7 @@ func upCommand() *cobra.Command {
 
 Ctrl-C stops the cluster and its containers, as "wherry down" does. After SIGTERM or a crash
 the containers keep running, and the next "wherry up" adopts them.`,
-		Args: cobra.NoArgs,
+		Args: noArguments,
 		RunE: func(command *cobra.Command, _ []string) error {
 			if options.detach {
 				detach.Run()

@@ -128,24 +128,30 @@ func Up(c Config) (*Network, error) {
 	return n, nil
 }
 
-// Repair puts back the rules of a network that is up, if something has deleted them.
-func Repair(c Config) error {
-	n, err := newNetwork(c)
-	if err != nil {
-		return err
+// openRaised takes the lock of a network that is up. The caller closes the book.
+func openRaised(c Config) (n *Network, book *lease.Book, b *bridge, err error) {
+	if n, err = newNetwork(c); err != nil {
+		return nil, nil, nil, err
 	}
 	if _, err := n.ownBridge(); err != nil {
-		return err // before the state folder is made again
+		return nil, nil, nil, err // before the state folder is made again
 	}
-	book, err := lease.Open(n.config.StateDir)
+	if book, err = lease.Open(n.config.StateDir); err != nil {
+		return nil, nil, nil, err
+	}
+	if b, err = n.ownBridge(); err != nil { // Down may have had the lock
+		book.Close()
+	}
+	return n, book, b, err
+}
+
+// Repair puts back the rules of a network that is up, if something has deleted them.
+func Repair(c Config) error {
+	n, book, b, err := openRaised(c)
 	if err != nil {
 		return err
 	}
 	defer book.Close()
-	b, err := n.ownBridge() // Down may have had the lock
-	if err != nil {
-		return err
-	}
 	conn, err := nft.Open()
 	if err != nil {
 		return err

@@ -13,7 +13,6 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/wherry-io/wherry/internal/decide/mesh"
-	"github.com/wherry-io/wherry/internal/network/lease"
 	"github.com/wherry-io/wherry/internal/nft"
 )
 
@@ -54,22 +53,11 @@ func Connect(c Config, own netip.Addr, peers []mesh.Peer) error {
 	if err != nil || link == nil && len(peers) == 0 {
 		return err
 	}
-	n, err := newNetwork(c)
-	if err != nil {
-		return err
-	}
-	if _, err := n.ownBridge(); err != nil {
-		return err // before the state folder is made again
-	}
-	book, err := lease.Open(n.config.StateDir)
+	n, book, b, err := openRaised(c)
 	if err != nil {
 		return err
 	}
 	defer book.Close()
-	b, err := n.ownBridge() // Down may have had the lock
-	if err != nil {
-		return err
-	}
 	// The rules come first, so that the tunnel is at no moment open to strangers.
 	if err := admitPeers(peers); err != nil {
 		return err

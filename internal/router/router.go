@@ -39,6 +39,8 @@ type router struct {
 	doors        []*door
 	// told holds what each object has been warned of, so that a fault that lasts is one event.
 	told map[types.UID][]reason.Reason
+	// served marks the Ingresses that may show this router's address.
+	served map[types.UID]bool
 }
 
 // Run serves until ctx ends.
@@ -112,12 +114,17 @@ func (r *router) sync(ctx context.Context) (settled bool) {
 		}
 	}
 	ingresses, _ := networking.Ingress.List(r.Source, "")
+	servedBefore := r.served
+	r.served = map[types.UID]bool{}
 	for _, ingress := range ingresses {
 		p := routes.Report(r.Source, ingress, state)
+		if r.served[ingress.UID] = routes.Served(r.Source, ingress); servedBefore[ingress.UID] && !r.served[ingress.UID] {
+			p = routes.Withdraw(r.Source, ingress)
+		}
 		tell(networking.Ingress.Resource(), ingress, p.Reasons)
 		if err := loop.Carry(ctx, r.Client, r.Source, p).Err; err != nil {
 			klog.FromContext(ctx).V(1).Info("Will try again", "object", networking.Ingress.KeyOf(ingress).String(), "err", err)
-			settled = false
+			settled, r.served[ingress.UID] = false, true
 		}
 	}
 	all, _ := openshift.Route.List(r.Source, "")

@@ -136,7 +136,8 @@ func failedMounts(s *scene, found []*draft) (drafts []*draft) {
 		if known[key] || len(events) == 0 || events[0].Reason != "FailedMount" && events[0].Reason != "FailedAttachVolume" && events[0].Reason != "FailedMapVolume" {
 			continue
 		}
-		if symptom := s.symptomOf(pod); symptom == nil || symptom.state != string(corev1.PodPending) || symptom.container != "" {
+		returning := slices.ContainsFunc(statuses(pod), func(c corev1.ContainerStatus) bool { return awaitsReturn(pod, c) })
+		if symptom := s.symptomOf(pod); symptom == nil || symptom.state != string(corev1.PodPending) && !returning || symptom.container != "" {
 			continue
 		}
 		// A mount that times out is the echo of a volume that is not attached.

@@ -110,12 +110,19 @@ func (s *scene) symptomOf(pod *corev1.Pod) *symptom {
 	return s.slowSymptom(pod)
 }
 
+// awaitsReturn holds for a container that was lost with its node's state, as in a reboot, and is to be made again. It did not crash.
+func awaitsReturn(pod *corev1.Pod, c corev1.ContainerStatus) bool {
+	return c.State.Terminated != nil && c.State.Terminated.Reason == "ContainerStatusUnknown" && pod.Status.Phase != corev1.PodFailed
+}
+
 // containerSymptom leaves out a container's own last words: they may hold a secret.
 func (s *scene) containerSymptom(pod *corev1.Pod) *symptom {
 	for _, c := range statuses(pod) {
 		found := &symptom{severity: report.Error}
 		ended := cmp.Or(c.State.Terminated, c.LastTerminationState.Terminated)
 		switch waiting := c.State.Waiting; {
+		case awaitsReturn(pod, c):
+			continue
 		case ended != nil && c.State.Running == nil && (ended.Reason == "StartError" || ended.Reason == "ContainerCannotRun"):
 			found.state, found.phrase = "start", "cannot start its container "+c.Name
 		case waiting != nil && waiting.Reason == "CrashLoopBackOff", c.State.Terminated != nil && ended.ExitCode != 0:

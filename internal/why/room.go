@@ -234,7 +234,11 @@ func insufficient(s *scene, pod *corev1.Pod, r place.Insufficient) *draft {
 	} else if c := largest.container; c != nil && len(pod.Spec.Containers)+len(pod.Spec.InitContainers) > 1 {
 		d.evidence = append(d.evidence, fmt.Sprintf("All of that is the request of %s.", c))
 	}
-	d.evidence = slices.Concat(d.evidence, s.roomTaken(pod, r), s.deadlock(at.key))
+	// No room that others make helps a pod that is larger than the node.
+	couldFit := r.Wanted <= r.Allocatable
+	if d.evidence = append(d.evidence, s.roomTaken(pod, r)...); couldFit {
+		d.evidence = append(d.evidence, s.deadlock(at.key)...)
+	}
 	meant, slip := unitSlip(largest.quantity, r)
 	if slip {
 		d.evidence = append(d.evidence, fmt.Sprintf("%s looks like a slip for %s.", spelled(largest.quantity), meant))
@@ -247,7 +251,9 @@ func insufficient(s *scene, pod *corev1.Pod, r place.Insufficient) *draft {
 				remedies = s.rewriteBoth(pod, *c, r.Resource, s.blame(pod, c.amountPath("limits", r.Resource)), meant)
 			}
 		}
-		remedies = append(remedies, s.makeRoom(pod, f)...)
+		if couldFit || f.older == 0 {
+			remedies = append(remedies, s.makeRoom(pod, f)...)
+		}
 		// An extended resource comes in whole devices, and its request must equal its limit.
 		if lower := lowerRequest(largest.quantity, r, max(1, f.waiting)); lower != "" && !strings.Contains(name, "/") {
 			summary := fmt.Sprintf("If the container can do with %s, ask for that; otherwise add a larger node.", lower)

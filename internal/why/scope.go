@@ -206,7 +206,13 @@ func (s *scene) find(typeName, name string) (targets []view.Key, err error) {
 				targets = append(targets, owner)
 			}
 		}
-		if len(targets) == 0 {
+		var types []string
+		for _, k := range Kinds {
+			types = append(types, strings.ToLower(k.Resource().Kind.Kind))
+		}
+		if meant, near := nearest(strings.ToLower(typeName), types); near && len(targets) == 0 {
+			return nil, fmt.Errorf("there is no type %q; did you mean %s?", typeName, meant)
+		} else if len(targets) == 0 {
 			return nil, fmt.Errorf("no pod%s belongs to a %s named %s; ask about a pod or a workload", where, typeName, name)
 		}
 		return targets, nil

@@ -255,7 +255,7 @@ func (c *suspect) waits(reasons ...string) bool {
 // crashing holds for a container that ends when it should not, or fails to start.
 func (c *suspect) crashing() bool {
 	if ended := c.status.State.Terminated; ended != nil {
-		return c.seen.Status.Reason == "" &&
+		return c.seen.Status.Reason == "" && !awaitsReturn(c.seen, c.status) &&
 			(ended.ExitCode != 0 || ended.Reason == "OOMKilled" || !c.once && c.status.RestartCount > 0 && c.pod.Spec.RestartPolicy == corev1.RestartPolicyAlways)
 	}
 	return c.waits("CrashLoopBackOff", "RunContainerError", "CreateContainerError", "PostStartHookError") || c.s.endedLately(c.status)

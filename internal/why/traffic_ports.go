@@ -202,7 +202,7 @@ func (n *network) targetPortFault(service *corev1.Service, i int, parties []*par
 	if port.TargetPort.Type == intstr.String {
 		d.evidence = []string{fmt.Sprintf("The targetPort %s is the name of containerPort %d.", port.TargetPort.StrVal, target)}
 	} else if target == port.Port {
-		d.evidence = []string{"With no targetPort given, it is the same as port."}
+		d.evidence = []string{"Its targetPort equals its port, as it does when none is given."}
 	}
 	if slices.ContainsFunc(p.open().declared, func(c corev1.ContainerPort) bool { return c.ContainerPort == target }) {
 		d.evidence = append(d.evidence, fmt.Sprintf("Declaring containerPort %d does not make a program listen there.", target))

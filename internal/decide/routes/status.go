@@ -57,7 +57,6 @@ func (r Router) faults(v view.View) (faults []reason.Reason) {
 // Report keeps a node's address in the status of an Ingress that it serves, and says what will not work.
 // The view must follow the Secrets that SecretsOf names.
 func Report(v view.View, ingress *networkingv1.Ingress, router Router) (p plan.Plan) {
-	// One that has gone to another class is left as it is: that controller may have the same address.
 	if !Served(v, ingress) {
 		return p
 	}
@@ -82,6 +81,18 @@ func Report(v view.View, ingress *networkingv1.Ingress, router Router) (p plan.P
 	}
 	p.Because(shadowed(v, ingress)...)
 	p.Because(secretFaults(v, SecretsOf(ingress)...)...)
+	return p
+}
+
+// Withdraw takes the nodes' addresses from an Ingress that has just left the router's class. That is done
+// once, since the controller that it has gone to may have the same address.
+func Withdraw(v view.View, ingress *networkingv1.Ingress) (p plan.Plan) {
+	next, ours := ingress.DeepCopy(), addresses(v)
+	shown := &next.Status.LoadBalancer.Ingress
+	*shown = slices.DeleteFunc(*shown, func(at networkingv1.IngressLoadBalancerIngress) bool { return slices.Contains(ours, at.IP) })
+	if len(*shown) != len(ingress.Status.LoadBalancer.Ingress) {
+		p.Write(networking.Ingress.UpdateStatus(next))
+	}
 	return p
 }
 

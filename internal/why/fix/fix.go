@@ -13,6 +13,7 @@ import (
 	jsonpatch "gopkg.in/evanphx/json-patch.v4"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -163,12 +164,33 @@ func (e Editor) patch(key view.Key, replaceable bool, changes []Change) (Edit, e
 	}
 	if set, stateful := obj.(*appsv1.StatefulSet); stateful && set.Generation != old.GetGeneration() &&
 		set.Spec.PodManagementPolicy == appsv1.OrderedReadyPodManagement && set.Status.ReadyReplicas < set.Status.Replicas {
-		edit.Caution = "A pod that is not ready keeps its template until you delete it."
+		edit = e.withUnreadyPods(edit, set, old.(*appsv1.StatefulSet))
+	}
+	if old.GetAnnotations()["meta.helm.sh/release-name"] != "" {
+		edit.Caution = strings.TrimSpace(edit.Caution + " Helm manages it: change the chart or its values too, or an upgrade will undo this or report a conflict.")
 	}
 	if key.Kind == batch.Job.Resource().Kind && slices.ContainsFunc(refusals, func(e *field.Error) bool { return e.Field == "spec.template" }) {
 		return edit, ErrJobFixed
 	}
 	return edit, refusals.ToAggregate()
+}
+
+// withUnreadyPods deletes the pods that a StatefulSet which goes in order would wait for, and never give its new template.
+func (e Editor) withUnreadyPods(edit Edit, set, old *appsv1.StatefulSet) Edit {
+	if equality.Semantic.DeepEqual(set.Spec.Template, old.Spec.Template) {
+		return edit
+	}
+	edit.Caution = "A pod that is not ready keeps its template until it is deleted."
+	pods, _ := core.Pod.List(e.View, set.Namespace)
+	for _, pod := range pods {
+		// One that runs may be in the middle of a recovery.
+		if metav1.IsControlledBy(pod, set) && pod.Status.Phase == corev1.PodPending {
+			if both, err := And(edit, nil)(e.Delete(core.Pod.KeyOf(pod))); err == nil {
+				edit = both
+			}
+		}
+	}
+	return edit
 }
 
 // ErrJobFixed is a change to the template of a Job that exists.
