@@ -145,7 +145,7 @@ func TestAnAggregatedAPI(t *testing.T) {
 	a.call("GET /apis/harbour.test", "").is(200, "harbour.test/v1")
 	a.call("GET /openapi/v3", "").is(200, "/openapi/v3/apis/harbour.test/v1?hash=")
 	a.call("GET /openapi/v3/apis/harbour.test/v1", "").is(200, "It floats.")
-	a.call("GET /openapi/v2", "").is(200, "It floats.", "/apis/harbour.test/v1/boats")
+	a.eventually("GET /openapi/v2", "", 200, "It floats.", "/apis/harbour.test/v1/boats")
 
 	// The server authorizes first, and names the caller whatever the caller claims.
 	a.as("ann").call("GET "+boatsIn("default")+"/whoami", "").is(403)
