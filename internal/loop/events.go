@@ -25,15 +25,19 @@ type Recorder struct {
 func NewRecorder(c *client.Client, component, host string) *Recorder {
 	ctx, cancel := context.WithCancel(context.Background())
 	return &Recorder{cancel: cancel, recorder: sync.OnceValue(func() record.EventRecorder {
-		broadcaster := record.NewBroadcaster(record.WithContext(ctx))
+		broadcaster := record.NewBroadcaster(record.WithContext(ctx), record.WithCorrelatorOptions(record.CorrelatorOptions{LRUCacheSize: remembered}))
 		broadcaster.StartRecordingToSink(eventSink{ctx, c})
 		// It is given references, so it needs no scheme.
 		return broadcaster.NewRecorder(nil, corev1.EventSource{Component: component, Host: host})
 	})}
 }
 
-// mostAtOnce is the burst that client-go allows one object.
-const mostAtOnce = 25
+const (
+	// mostAtOnce is the burst that client-go allows one object.
+	mostAtOnce = 25
+	// remembered events have their repeats counted. With client-go's 4,096 for each component, memory grew for hours.
+	remembered = 512
+)
 
 type topic struct {
 	uid    types.UID
