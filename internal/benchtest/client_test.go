@@ -122,7 +122,7 @@ func (a api) await(query string, count int, meets func(event) bool, cause func()
 				met[e.Object.Metadata.Name] = true
 			}
 		}
-		check(a.b, stream.Close())
+		_ = stream.Close() // it fails for one that has timed out, which the next round tells of
 	}
 }
 

@@ -78,7 +78,7 @@ func newUpstream(b *testing.B, dir string, withNode bool) *upstream {
 		"ca.crt": string(authority.PEM()), "tls.crt": string(pair.Cert), "tls.key": string(pair.Key), "tokens": token + ",admin,1,system:masters\n",
 		"kubeconfig": `{apiVersion: v1, kind: Config, current-context: c, contexts: [{name: c, context: {cluster: c, user: u}}], users: [{name: u, user: {token: ` + token + `}}],
 			clusters: [{name: c, cluster: {server: "https://127.0.0.1:6443", certificate-authority: DIR/ca.crt}}]}`,
-		"kubelet.yaml": `{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, kubeAPIQPS: 10000, kubeAPIBurst: 10000, failSwapOn: false, resolvConf: "",
+		"kubelet.yaml": "---\n" + `{apiVersion: kubelet.config.k8s.io/v1beta1, kind: KubeletConfiguration, kubeAPIQPS: 10000, kubeAPIBurst: 10000, failSwapOn: false, resolvConf: "",
 			cgroupsPerQOS: false, enforceNodeAllocatable: [], imageGCHighThresholdPercent: 100, evictionHard: {memory.available: 100Mi}}`,
 		"containerd.toml": "version = 2\nroot = 'DIR/containerd'\n[plugins.'io.containerd.grpc.v1.cri']\nsandbox_image = '" + pauseImage + "'\nrestrict_oom_score_adj = true\n" +
 			"cni = {bin_dir = '/usr/lib/cni', conf_dir = 'DIR'}\n",
@@ -143,6 +143,12 @@ func (u *upstream) stop() {
 		_, _ = command.Process.Kill(), command.Wait() // it ends by the signal
 	}
 	u.running = nil
+	logs, _ := filepath.Glob(filepath.Join(u.dir, "*.log"))
+	for _, log := range logs {
+		if said, _ := os.ReadFile(log); u.b.Failed() {
+			u.b.Logf("%s ends with:\n%s", filepath.Base(log), said[max(0, len(said)-2000):])
+		}
+	}
 }
 
 func (u *upstream) load(archive string) {

@@ -10,11 +10,10 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/api/resource"
-
 	"github.com/wherry-io/wherry/internal/decide/nodelife"
 	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/decide/pressure"
+	"github.com/wherry-io/wherry/internal/kinds/check"
 )
 
 // Node is the settings of this machine as a node.
@@ -76,7 +75,7 @@ func (n Node) Pressure() (pressure.Policy, error) {
 
 // LogSize is ContainerLogMaxSize in bytes, and 0 if that is no amount.
 func (n Node) LogSize() int64 {
-	size, _ := resource.ParseQuantity(n.ContainerLogMaxSize)
+	size, _ := check.ParseQuantity(n.ContainerLogMaxSize)
 	return size.Value()
 }
 

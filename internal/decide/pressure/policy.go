@@ -11,6 +11,8 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
+
+	"github.com/wherry-io/wherry/internal/kinds/check"
 )
 
 // Signal is something that a node can run out of, under the kubelet's name for it.
@@ -86,7 +88,7 @@ func ParsePolicy(reserved, evictBelow map[string]string) (Policy, error) {
 
 // parseAmount refuses less than one of what is counted whole, since 500m is a slip for 500Mi.
 func parseAmount(text string, whole bool) (resource.Quantity, bool) {
-	amount, err := resource.ParseQuantity(text)
+	amount, err := check.ParseQuantity(text)
 	size := amount.AsApproximateFloat64()
 	isSlip := whole && strings.HasSuffix(text, "m")
 	return amount, err == nil && size >= 0 && size <= 1<<60 && !isSlip

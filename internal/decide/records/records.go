@@ -73,7 +73,7 @@ func (z Zone) Lookup(name string, wanted uint16) Answer {
 	var answer Answer
 	if address, reverse := reversed(lower); reverse {
 		answer = z.pointers(name, address)
-	} else if dns.IsSubDomain(zone, lower) {
+	} else if _, valid := dns.IsDomainName(lower); valid && dns.IsSubDomain(zone, lower) {
 		labels := dns.SplitDomainName(strings.TrimSuffix(lower, zone))
 		slices.Reverse(labels)
 		answer = z.named(name, labels)

@@ -6,7 +6,6 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/resource"
 	podresource "k8s.io/component-helpers/resource"
 
 	"github.com/wherry-io/wherry/internal/kinds/check"
@@ -91,7 +90,7 @@ func validateAmounts(at check.At, amounts corev1.ResourceList, validName check.R
 		at.Is(string(name), validName)
 		check.Quantity(at, name, amount)
 		if size, huge := strings.CutPrefix(string(name), corev1.ResourceHugePagesPrefix); huge {
-			page, err := resource.ParseQuantity(size)
+			page, err := check.ParseQuantity(size)
 			if err != nil || page.Value() <= 0 || amount.Value()%page.Value() != 0 {
 				at.Invalid(amount.String(), "must be a whole number of pages of "+size)
 			}

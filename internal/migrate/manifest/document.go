@@ -5,6 +5,7 @@ import (
 	"slices"
 	"sort"
 	"strconv"
+	"strings"
 )
 
 // Document is one value of a file, or the reason that it cannot be read.
@@ -74,6 +75,10 @@ func (d *Document) Rewrite(want any, origin Origin) error {
 	result := Document{text: apply(d.text, span{0, len(d.text)}, edits)}
 	root, problem := result.parse(new(int))
 	if problem != nil || root == nil || !equal(root.value, want) || len(split(result.text)) != len(split(d.text)) {
+		return ErrLayout
+	}
+	// The next document's marker must still begin a line.
+	if strings.HasSuffix(d.text, "\n") && !strings.HasSuffix(result.text, "\n") {
 		return ErrLayout
 	}
 	for i, e := range edits {
