@@ -197,6 +197,10 @@ func (f *file) save(changes []*change, everything func() []*change) error {
 
 func (f *file) appendToJournal(changes []*change) (saved bool) {
 	j := f.journal
+	if !j.uncached {
+		f.uncacheJournal()
+		j.uncached = true
+	}
 	frame := j.frame(changes)
 	if frame == nil || f.write(func() error {
 		if _, err := f.handle.WriteAt(frame, j.start+j.used); err != nil {

@@ -46,6 +46,7 @@ type journal struct {
 	pending []*change
 	// suspended is set from a failure until the buckets are known to be right again.
 	suspended bool
+	uncached  bool
 	buffer    []byte
 }
 
@@ -111,15 +112,19 @@ func (j *journal) frame(changes []*change) []byte {
 	}
 	binary.BigEndian.PutUint32(frame[markSize+4:], uint32(len(frame)))
 	binary.BigEndian.PutUint32(frame[markSize:], crc32.ChecksumIEEE(frame[markSize+4:]))
+	// The kernel would have to read a block to change a part of it.
+	frame = append(frame, make([]byte, wholeBlocks(len(frame))-len(frame))...)
 	if cap(frame) <= journalSize/8 {
 		j.buffer = frame
 	}
 	return frame
 }
 
+func wholeBlocks(size int) int { return (size + blockSize - 1) / blockSize * blockSize }
+
 // took notes a frame that is on disk. Of what a change replaces, only its place is needed.
 func (j *journal) took(frame []byte, changes ...*change) {
-	j.used += int64(len(frame)+blockSize-1) / blockSize * blockSize
+	j.used += int64(wholeBlocks(len(frame)))
 	for _, c := range changes {
 		kept := &change{table: c.table, revision: c.revision, after: c.after}
 		if c.before != nil {
