@@ -48,7 +48,7 @@ envtest-suites: build
 	$(WITH_ENVTEST) go test -vet=off -count=1 -v -timeout 30m -ldflags=-s $(SUITES:%=sigs.k8s.io/controller-runtime/pkg/%)
 
 # The figures of docs/performance.md. A round takes about ten minutes, on a machine that does nothing else.
-ROUNDS ?= 1
+ROUNDS ?= 3
 bench: build
 	@scripts/install-packages bench
 	@scripts/bench bin/wherry bin/bench $(ROUNDS)
