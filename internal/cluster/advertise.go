@@ -4,6 +4,7 @@ import (
 	"context"
 	"net/netip"
 	"slices"
+	"time"
 
 	"github.com/wherry-io/wherry/internal/client"
 	"github.com/wherry-io/wherry/internal/decide/enrol"
@@ -53,6 +54,11 @@ func (c *Cluster) Stranded() (count int) {
 	if c.config.Shared != nil || !addressesOf(c.config).listening.Addr().IsLoopback() {
 		return 0
 	}
+	// A start with no node does not wait for the Nodes to be read.
+	const patience = 5 * time.Second
+	ctx, cancel := context.WithTimeout(c.ctx, patience)
+	defer cancel()
+	_ = c.server.Source.Sync(ctx, core.Node.Resource()) // Nodes that cannot be read are not counted
 	nodes, _ := core.Node.List(c.server.Source, "")
 	for _, node := range nodes {
 		if enrol.Joined(node) {
