@@ -143,11 +143,13 @@ func (u *upstream) stop() {
 		_, _ = command.Process.Kill(), command.Wait() // it ends by the signal
 	}
 	u.running = nil
+	if !u.b.Failed() {
+		return
+	}
 	logs, _ := filepath.Glob(filepath.Join(u.dir, "*.log"))
 	for _, log := range logs {
-		if said, _ := os.ReadFile(log); u.b.Failed() {
-			u.b.Logf("%s ends with:\n%s", filepath.Base(log), said[max(0, len(said)-2000):])
-		}
+		said, _ := os.ReadFile(log)
+		u.b.Logf("%s ends with:\n%s", filepath.Base(log), said[max(0, len(said)-2000):])
 	}
 }
 

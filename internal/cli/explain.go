@@ -48,17 +48,17 @@ func listCodes() error {
 func unknownCode(asked string) error {
 	const longest = 64
 	lower := strings.ToLower(asked[:min(len(asked), longest)])
+	distance := func(code string) int { return levenshtein.ComputeDistance(lower, strings.ToLower(code)) }
+	if nearest := slices.MinFunc(explain.Codes(), func(a, b string) int { return distance(a) - distance(b) }); distance(nearest) <= len(nearest)/3 {
+		return fmt.Errorf("there is no code %q; did you mean %s?", asked, nearest)
+	}
+	// It may be a status that kubectl shows, such as CrashLoopBackOff.
 	var telling []string
 	for _, code := range explain.Codes() {
 		if page, _ := explain.Find(code); len(lower) > 5 && strings.Contains(strings.ToLower(page.Text), lower) {
 			telling = append(telling, code)
 		}
 	}
-	distance := func(code string) int { return levenshtein.ComputeDistance(lower, strings.ToLower(code)) }
-	if nearest := slices.MinFunc(explain.Codes(), func(a, b string) int { return distance(a) - distance(b) }); distance(nearest) <= len(nearest)/3 {
-		return fmt.Errorf("there is no code %q; did you mean %s?", asked, nearest)
-	}
-	// It may be a status that kubectl shows, such as CrashLoopBackOff.
 	if len(telling) > 0 {
 		return fmt.Errorf("there is no code %q; these speak of it: %s", asked, report.Some(telling))
 	}

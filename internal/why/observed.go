@@ -11,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/wherry-io/wherry/internal/decide/place"
+	"github.com/wherry-io/wherry/internal/decide/podlife"
 	"github.com/wherry-io/wherry/internal/kind"
 	"github.com/wherry-io/wherry/internal/kinds/core"
 	"github.com/wherry-io/wherry/internal/reason"
@@ -112,7 +113,7 @@ func (s *scene) symptomOf(pod *corev1.Pod) *symptom {
 
 // awaitsReturn holds for a container that was lost with its node's state, as in a reboot, and is to be made again. It did not crash.
 func awaitsReturn(pod *corev1.Pod, c corev1.ContainerStatus) bool {
-	return c.State.Terminated != nil && c.State.Terminated.Reason == "ContainerStatusUnknown" && pod.Status.Phase != corev1.PodFailed
+	return c.State.Terminated != nil && c.State.Terminated.Reason == podlife.LostReason && pod.Status.Phase != corev1.PodFailed
 }
 
 // containerSymptom leaves out a container's own last words: they may hold a secret.

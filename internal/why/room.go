@@ -234,9 +234,10 @@ func insufficient(s *scene, pod *corev1.Pod, r place.Insufficient) *draft {
 	} else if c := largest.container; c != nil && len(pod.Spec.Containers)+len(pod.Spec.InitContainers) > 1 {
 		d.evidence = append(d.evidence, fmt.Sprintf("All of that is the request of %s.", c))
 	}
+	d.evidence = append(d.evidence, s.roomTaken(pod, r)...)
 	// No room that others make helps a pod that is larger than the node.
 	couldFit := r.Wanted <= r.Allocatable
-	if d.evidence = append(d.evidence, s.roomTaken(pod, r)...); couldFit {
+	if couldFit {
 		d.evidence = append(d.evidence, s.deadlock(at.key)...)
 	}
 	meant, slip := unitSlip(largest.quantity, r)

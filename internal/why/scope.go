@@ -206,16 +206,17 @@ func (s *scene) find(typeName, name string) (targets []view.Key, err error) {
 				targets = append(targets, owner)
 			}
 		}
+		if len(targets) > 0 {
+			return targets, nil
+		}
 		var types []string
 		for _, k := range Kinds {
 			types = append(types, strings.ToLower(k.Resource().Kind.Kind))
 		}
-		if meant, near := nearest(strings.ToLower(typeName), types); near && len(targets) == 0 {
+		if meant, near := nearest(strings.ToLower(typeName), types); near {
 			return nil, fmt.Errorf("there is no type %q; did you mean %s?", typeName, meant)
-		} else if len(targets) == 0 {
-			return nil, fmt.Errorf("no pod%s belongs to a %s named %s; ask about a pod or a workload", where, typeName, name)
 		}
-		return targets, nil
+		return nil, fmt.Errorf("no pod%s belongs to a %s named %s; ask about a pod or a workload", where, typeName, name)
 	}
 	resource := kinds.All[i].Resource()
 	if !slices.Contains(Kinds, kinds.All[i]) {

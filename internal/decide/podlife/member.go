@@ -11,8 +11,8 @@ import (
 const (
 	// keptRuns is the newest run and the one before, for lastState and `logs --previous`.
 	keptRuns = 2
-	// A run that vanished is reported as Kubernetes does: as if killed.
-	lostReason   = "ContainerStatusUnknown"
+	// LostReason is given for a run that vanished, which is reported as Kubernetes does: as if killed.
+	LostReason   = "ContainerStatusUnknown"
 	lostExitCode = 137
 )
 
@@ -113,7 +113,7 @@ func remembered(status *corev1.ContainerStatus) []Run {
 	}
 	if running := status.State.Running; running != nil {
 		add(&corev1.ContainerStateTerminated{
-			ContainerID: status.ContainerID, StartedAt: running.StartedAt, ExitCode: lostExitCode, Reason: lostReason,
+			ContainerID: status.ContainerID, StartedAt: running.StartedAt, ExitCode: lostExitCode, Reason: LostReason,
 			Message: "The container was running, and is gone: the node was stopped, or the container removed from it.",
 		})
 	} else if status.State.Terminated != nil {

@@ -117,7 +117,7 @@ func (d *decider) containerStatus(m *member, initialized bool) corev1.ContainerS
 		switch {
 		case d.settled && initialized:
 			status.State.Terminated = &corev1.ContainerStateTerminated{
-				ExitCode: lostExitCode, Reason: lostReason, Message: "The pod ended before this container had started.",
+				ExitCode: lostExitCode, Reason: LostReason, Message: "The pod ended before this container had started.",
 			}
 		case waiting != nil:
 			status.State.Waiting = waiting
